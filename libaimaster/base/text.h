@@ -1,0 +1,17 @@
+/* Text that came from a job, made safe to show and to store. */
+#pragma once
+
+#include <stddef.h>
+#include <stdint.h>
+
+/* A new string of valid UTF-8: `bytes` less what is invalid, colour codes,
+ * and control characters other than newline and tab. */
+char *text_clean(const char *bytes, size_t size);
+
+/* Copies as much of `source` as fits, and always terminates. */
+void text_copy(char *target, size_t capacity, const char *source);
+#define TEXT_COPY(array, source) text_copy((array), sizeof(array), (source))
+
+/* FNV-1a, continued from `hash`. Fingerprints are stored, so it never changes. */
+#define TEXT_HASH_START UINT64_C(0xcbf29ce484222325)
+uint64_t text_hash(uint64_t hash, const char *bytes, size_t size);

@@ -1,0 +1,50 @@
+/* Why a process died, from its last output and its exit status. No I/O. */
+#pragma once
+
+#include <stdbool.h>
+#include <stddef.h>
+
+/* How much of the end of an instance's output the agent keeps for this. */
+#define DIAGNOSIS_TAIL_SIZE (256 * 1024)
+
+enum verdict { VERDICT_UNKNOWN, VERDICT_RETRY, VERDICT_FATAL };
+
+/* Whether the error is the process's own, or an echo of another's. */
+enum blame { BLAME_UNKNOWN, BLAME_ROOT, BLAME_VICTIM };
+
+struct keywords {
+    char **items;
+    size_t count;
+};
+
+struct death {
+    const char *output; /* any bytes, and it may start in the middle of a line */
+    size_t output_size;
+    int exit_code;   /* as a shell gives it: 128+N for a signal. -1 if unknown */
+    bool oom_killed; /* the cgroup counted an OOM kill */
+    /* The process has not exited. Only an error that nothing but noise follows
+     * counts; without one, `found` is false. */
+    bool alive;
+    /* Outrank the built-in verdict, in any letter case; `fatal` wins a tie. */
+    struct keywords retryable;
+    struct keywords fatal;
+};
+
+struct diagnosis {
+    bool found; /* the output holds the error; else only the status speaks */
+    enum verdict verdict;
+    enum blame blame;
+    int rank;            /* whose error it is, where the output says; else -1 */
+    char category[24];   /* "gpu_hardware", "user_code", "unknown" */
+    char fingerprint[9]; /* eight hex digits, equal for the same error */
+    char error[400];     /* one line: "KeyError: 'label'", "killed by SIGKILL" */
+    char location[160];  /* the innermost frame of the user's code, or empty */
+};
+
+void diagnose(const struct death *death, struct diagnosis *out);
+
+/* What to try next about an error of that category, or NULL. */
+const char *diagnosis_advice(const struct diagnosis *diagnosis);
+
+const char *verdict_name(enum verdict verdict); /* "unknown", "retry", "fatal" */
+const char *blame_name(enum blame blame);       /* "unknown", "root", "victim" */

@@ -1,0 +1,91 @@
+/* libaimaster: reports a training process's progress to its job's coordinator.
+ *
+ * The state is process-wide. Every call is safe from any thread, keeps errno,
+ * initialises from the environment if need be, and does nothing (and succeeds)
+ * when no coordinator is configured. Fallible calls return 0 or a negative
+ * errno. A forked child starts detached.
+ *
+ * SPDX-License-Identifier: Apache-2.0 */
+#ifndef AIMASTER_H
+#define AIMASTER_H
+
+#include <stddef.h>
+#include <stdint.h>
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+#define AIMASTER_API __attribute__((visibility("default")))
+
+/* Start from AIMASTER_OPTIONS_INIT. Later releases only append fields. */
+struct aimaster_options {
+    size_t size;         /* sizeof(struct aimaster_options) */
+    const char *address; /* the coordinator's HOST:PORT; NULL: $AIMASTER_ADDR */
+    int32_t rank;        /* -1: from the launcher's variables */
+    int32_t world_size;  /* -1: from the launcher's variables */
+};
+
+#define AIMASTER_OPTIONS_INIT                                                                      \
+    {                                                                                              \
+        sizeof(struct aimaster_options), NULL, -1, -1                                              \
+    }
+
+enum aimaster_verdict {
+    AIMASTER_VERDICT_UNKNOWN = 0, /* let the diagnosis decide */
+    AIMASTER_VERDICT_RETRY = 1,
+    AIMASTER_VERDICT_FATAL = 2
+};
+
+/* Attaches this process as a rank, without waiting for anyone. NULL reads the
+ * environment. Once attached, a further call changes nothing.
+ * -EINVAL: bad options or address. Any other error: no agent could be reached
+ * or started; later calls try again. */
+AIMASTER_API int aimaster_init(const struct aimaster_options *options);
+
+/* Records that `step` has finished, and turns automatic step counting off.
+ * Once attached, it never blocks, allocates or makes a system call. */
+AIMASTER_API void aimaster_step(uint64_t step);
+
+/* Records progress that is not a step. As cheap as aimaster_step. */
+AIMASTER_API void aimaster_heartbeat(void);
+
+/* Until the matching end, the job may be silent for `timeout_ms` in place of
+ * the hang interval. Sections nest, and the latest one still open counts.
+ * -EINVAL: no name, one over 47 bytes, or a timeout of 0. -ENOSPC: 16 are open. */
+AIMASTER_API int aimaster_section_begin(const char *name, uint64_t timeout_ms);
+
+/* -EINVAL: no name. -ENOENT: no open section has that name. */
+AIMASTER_API int aimaster_section_end(const char *name);
+
+/* Says why this process is about to fail. The verdict outranks the built-in
+ * one. The process must still exit; a later step withdraws the report.
+ * -EINVAL: no message, or an unknown verdict. */
+AIMASTER_API int aimaster_report_error(const char *message, enum aimaster_verdict verdict);
+
+/* Makes a failure of this process retryable if its error holds `keyword`.
+ * -EINVAL: empty, or over 127 bytes. -ENOSPC: 32 are set. */
+AIMASTER_API int aimaster_add_retryable_error(const char *keyword);
+
+/* Replaces --job-hang-interval for the rest of this attempt; 0 restores it. */
+AIMASTER_API int aimaster_set_hang_interval(uint64_t interval_ms);
+
+/* Shows `text`, cut to 511 bytes, to whoever watches the job, and keeps it in
+ * the report. -EINVAL: no text. -EAGAIN: 32 earlier ones are still unread. */
+AIMASTER_API int aimaster_message(const char *text);
+
+/* 1 once this process has been asked to stop: save a checkpoint and exit. */
+AIMASTER_API int aimaster_should_stop(void);
+
+/* Says that this process has finished training. Later calls do nothing until
+ * the next aimaster_init. The exit status still decides how the rank ended. */
+AIMASTER_API void aimaster_shutdown(void);
+
+/* The library's version, such as "0.1.0". */
+AIMASTER_API const char *aimaster_version(void);
+
+#ifdef __cplusplus
+}
+#endif
+
+#endif

@@ -1,0 +1,111 @@
+/* The page: all that the library and the agent share.
+ *
+ * A rank makes a memfd of sizeof(struct page), seals its size, and fills in the
+ * identity. It connects to the agent's abstract SOCK_SEQPACKET socket, checks
+ * the peer's uid, sends one byte with the memfd and (if open) its standard
+ * error as SCM_RIGHTS, and closes both. Nothing is sent back.
+ *
+ * The socket is the one named by $AIMASTER_AGENT, if that answers, else
+ * PAGE_SOCKET_FORMAT. If nobody listens there, the rank binds the name itself
+ * and starts `../bin/aimaster agent HOST:PORT` with the listening socket as
+ * descriptor PAGE_AGENT_LISTENER, so that it need not wait for the agent.
+ *
+ * The agent trusts nothing here: any count may be out of range and any string
+ * unterminated. Fields are only ever appended within one PAGE_VERSION. */
+#pragma once
+
+#include <stdatomic.h>
+#include <stdint.h>
+
+#define PAGE_MAGIC UINT32_C(0x504d4941) /* "AIMP" */
+#define PAGE_VERSION 1
+
+/* The uid, the inode of the pid namespace, and a hash of the address. */
+#define PAGE_SOCKET_FORMAT "aimaster/%u/%llx/%llx"
+#define PAGE_AGENT_LISTENER 3
+
+/* The agent keeps the lease this far ahead of CLOCK_MONOTONIC. A rank that
+ * finds it expired hands the same page over again, at most once per lease. */
+#define PAGE_LEASE_MS 3000
+
+/* Variables that start with one of these are copied into `environment`. */
+#define PAGE_VARIABLE_PREFIXES                                                                     \
+    "AIMASTER_INSTANCE=", "AIMASTER_ATTEMPT=", "RANK=", "WORLD_SIZE=", "TORCHELASTIC_",            \
+        "OMPI_COMM_WORLD_", "PMI_RANK=", "PMI_SIZE=", "PMIX_RANK=", "SLURM_PROCID=",               \
+        "SLURM_NTASKS=", "PADDLE_TRAINER_ID=", "PADDLE_TRAINERS_NUM=", "TF_CONFIG="
+
+enum {
+    PAGE_SECTIONS = 16,
+    PAGE_SECTION_NAME_SIZE = 48,
+    PAGE_KEYWORDS = 32,
+    PAGE_KEYWORD_SIZE = 128,
+    PAGE_MESSAGES = 32,
+    PAGE_MESSAGE_SIZE = 512,
+    PAGE_COLLECTIVES = 256,
+    PAGE_ERROR_SIZE = 16384,
+    PAGE_ENVIRONMENT_SIZE = 131072,
+};
+
+struct page_section {
+    /* 0: free. Else it grows with each section opened, and is stored last. */
+    _Atomic uint64_t order;
+    uint64_t timeout_ms;
+    char name[PAGE_SECTION_NAME_SIZE];
+};
+
+/* The calls of one kind in one group, or with one peer. */
+struct page_collective {
+    uint64_t group;     /* the same in every member; 0 is the group of all ranks */
+    int32_t group_size; /* 0 if unknown */
+    int32_t peer;       /* send and recv: the other side's rank in the job; else -1 */
+    char kind[24];      /* "all_reduce", "barrier", "send" */
+    _Atomic uint64_t entered;
+    _Atomic uint64_t left; /* returned normally */
+};
+
+struct page {
+    /* Written once, before the page is handed over. */
+    uint32_t magic;
+    uint32_t version;
+    uint64_t id;        /* random and not 0: tells a page handed over again from a new one */
+    int32_t rank;       /* as the program or its framework gave it; else -1 */
+    int32_t world_size; /* likewise */
+
+    /* Written by the agent. */
+    _Atomic uint64_t lease_ms;
+    _Atomic uint32_t stop_requested;
+
+    /* Written by the rank. A counter means progress whenever it changes. */
+    _Alignas(64) _Atomic uint64_t step; /* the value to report */
+    _Atomic uint64_t steps;             /* changes with every step; 0 before the first */
+    _Atomic uint64_t activity;          /* heartbeats, sections, other framework work */
+    _Atomic uint64_t hang_interval_ms;  /* 0: the job's */
+    _Atomic uint32_t serving;           /* waits in TensorFlow's Server.join */
+    _Atomic uint32_t finished;          /* training is over: shutdown, or the script's end */
+    _Atomic uint32_t exited;            /* stored after exit_status */
+    int32_t exit_status;
+
+    /* An uncaught exception's traceback, or a reported error. `errors` grows
+     * after the rest is written. It is void once `steps` is not `error_steps`. */
+    _Atomic uint32_t errors;
+    uint32_t error_verdict; /* enum aimaster_verdict */
+    uint64_t error_steps;
+
+    _Atomic uint32_t keyword_count;
+    _Atomic uint32_t messages_written; /* message N is in slot N % PAGE_MESSAGES */
+    _Atomic uint32_t messages_read;    /* written by the agent */
+
+    _Atomic uint32_t collective_count;
+    _Atomic uint64_t collectives_left; /* of all kinds, also those with no slot */
+    _Atomic uint64_t collective_ns;    /* finished stretches with one or more in flight */
+
+    struct page_section sections[PAGE_SECTIONS];
+    struct page_collective collectives[PAGE_COLLECTIVES];
+    char keywords[PAGE_KEYWORDS][PAGE_KEYWORD_SIZE];
+    char messages[PAGE_MESSAGES][PAGE_MESSAGE_SIZE];
+    char error[PAGE_ERROR_SIZE];
+
+    /* NAME=value strings, each terminated, and then an empty one. Written once.
+     * What is never touched takes no memory. */
+    char environment[PAGE_ENVIRONMENT_SIZE];
+};
