@@ -1,0 +1,119 @@
+/* What a job looked like when it stopped making progress. Plain data.
+ *
+ * Every string is from alloc() and belongs to the structure that holds it; NULL
+ * is the same as "". All zeros is empty evidence. */
+#pragma once
+
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+
+#include "base/alloc.h"
+
+/* As the kernel sees a thread. A process has the gravest state of its threads. */
+enum task_state {
+    TASK_UNKNOWN,
+    TASK_GONE,
+    TASK_SLEEPING,
+    TASK_RUNNING,
+    TASK_UNINTERRUPTIBLE, /* D */
+    TASK_STOPPED,         /* by a signal or a debugger */
+};
+
+struct evidence_frame {
+    char *function; /* native: demangled, or an offset in the file */
+    char *file;     /* the source file; native: the library or program */
+    int32_t line;   /* native: 0 */
+};
+
+/* The innermost frame comes first. */
+struct evidence_stack {
+    struct evidence_frame *items;
+    size_t count;
+};
+
+struct evidence_thread {
+    int32_t id;
+    uint32_t twins; /* further threads just like it, which were folded into this one */
+    char *name;
+    char *wchan; /* where in the kernel it waits */
+    enum task_state state;
+    bool holds_gil;
+    struct evidence_stack python;
+    struct evidence_stack native;
+};
+
+struct evidence_process {
+    int32_t pid;
+    int32_t parent;
+    char *name;
+    char *launcher_rank; /* $RANK or the like: names a rank that never attached */
+    enum task_state state;
+    char *problem;                         /* why stacks are missing, and what to do about it */
+    ARRAY(struct evidence_thread) threads; /* the main thread comes first */
+};
+
+/* As struct page_collective. */
+struct evidence_collective {
+    uint64_t group;
+    int32_t group_size;
+    int32_t peer;
+    char kind[24]; /* "": only says that the rank is a member of the group */
+    uint64_t entered;
+    uint64_t left;
+};
+
+enum subject_state {
+    SUBJECT_ALIVE,
+    SUBJECT_VICTIM,   /* died, or raised, waiting for another: of a timeout, or a lost peer */
+    SUBJECT_FINISHED, /* training is over, but the process is still there */
+    SUBJECT_EXITED,   /* with status 0 */
+};
+
+/* A rank, or an instance with no rank. The processes of a launcher that belong
+ * to none of its ranks are a subject too, with the same instance and rank -1:
+ * a rank that never attached is among them. */
+struct evidence_subject {
+    char *instance;
+    char *node;
+    int32_t rank;       /* -1: none */
+    int32_t world_size; /* 0 or less: unknown */
+    int32_t pid;
+    uint64_t step;
+    bool attached; /* it has a page, even if that names no rank */
+    bool stepped;
+    bool serving; /* an evaluator, or it only serves: waiting is its job */
+    enum subject_state state;
+    char *section;   /* the open one's name */
+    char *last_line; /* of its instance's output */
+    ARRAY(struct evidence_collective) collectives;
+    ARRAY(struct evidence_process) processes; /* its own first, then its descendants */
+};
+
+struct evidence {
+    struct evidence_subject *items;
+    size_t count;
+};
+
+/* Frees what it holds, and leaves it empty. */
+void evidence_free(struct evidence *evidence);
+
+/* Moves the subjects of `from` to the end of `into`. */
+void evidence_merge(struct evidence *into, struct evidence *from);
+
+void evidence_subject_free(struct evidence_subject *subject);
+void evidence_process_free(struct evidence_process *process);
+void evidence_thread_free(struct evidence_thread *thread);
+void evidence_stack_free(struct evidence_stack *stack);
+
+/* Folds threads with the same state and stacks into the first of them. The main
+ * thread stays apart. */
+void evidence_fold_threads(struct evidence_process *process);
+
+/* Equal for threads that evidence_fold_threads would fold. */
+uint64_t evidence_thread_hash(const struct evidence_thread *thread);
+
+static inline const char *evidence_text(const char *text)
+{
+    return text ? text : "";
+}
