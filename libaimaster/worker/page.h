@@ -8,7 +8,9 @@
  * The socket is the one named by $AIMASTER_AGENT, if that answers, else
  * PAGE_SOCKET_FORMAT. If nobody listens there, the rank binds the name itself
  * and starts `../bin/aimaster agent HOST:PORT` with the listening socket as
- * descriptor PAGE_AGENT_LISTENER, so that it need not wait for the agent.
+ * descriptor PAGE_AGENT_LISTENER, so that it need not wait for the agent. That
+ * socket is non-blocking, and the rank connects just after the agent's exec, so
+ * a new agent must allow its first rank a moment.
  *
  * The agent trusts nothing here: any count may be out of range and any string
  * unterminated. Fields are only ever appended within one PAGE_VERSION. */
@@ -25,7 +27,9 @@
 #define PAGE_AGENT_LISTENER 3
 
 /* The agent keeps the lease this far ahead of CLOCK_MONOTONIC. A rank that
- * finds it expired hands the same page over again, at most once per lease. */
+ * finds it expired hands the same page over again, at most once per lease.
+ * Having kept no descriptor, it sends a copy in a new memfd with the same `id`,
+ * and writes only to that from then on: the agent must map the new one. */
 #define PAGE_LEASE_MS 3000
 
 /* Variables that start with one of these are copied into `environment`. */

@@ -1,0 +1,23 @@
+add_library(aimaster SHARED
+    api.c exit.c handover.c identity.c interpose.c launch.c progress.c ptracer.c rank.c)
+set_target_properties(aimaster PROPERTIES
+    VERSION ${PROJECT_VERSION} SOVERSION 0 C_VISIBILITY_PRESET hidden
+    LINK_DEPENDS ${CMAKE_CURRENT_SOURCE_DIR}/exports.map)
+target_include_directories(aimaster INTERFACE
+    $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/libaimaster/include> $<INSTALL_INTERFACE:include>)
+
+# Before glibc 2.34, these two parts of it are files of their own.
+target_link_libraries(aimaster PRIVATE ${CMAKE_DL_LIBS} Threads::Threads)
+
+# nodelete: the exit and audit hooks cannot be taken back.
+# now: lazy binding would run the loader in a clone, or after vfork.
+target_link_options(aimaster PRIVATE
+    LINKER:--version-script=${CMAKE_CURRENT_SOURCE_DIR}/exports.map
+    LINKER:--as-needed LINKER:-z,nodelete LINKER:-z,now)
+
+if(EXISTS ${PROJECT_SOURCE_DIR}/probes/CMakeLists.txt)
+    add_subdirectory(${PROJECT_SOURCE_DIR}/probes ${PROJECT_BINARY_DIR}/probes)
+endif()
+
+install(TARGETS aimaster EXPORT aimaster-targets LIBRARY DESTINATION lib)
+install(FILES ../include/aimaster.h DESTINATION include)

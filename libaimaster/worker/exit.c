@@ -1,0 +1,50 @@
+/* Leaves the exit status in the page, for an agent that is not our parent. */
+#include "interpose.h"
+#include "rank.h"
+
+#include <dlfcn.h>
+#include <stdlib.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+
+static void (*next_exit)(int);
+
+static void mark_exit(int status, void *unused)
+{
+    (void)unused;
+    struct page *page = rank_page_at_end();
+    if (page) {
+        page->exit_status = status & 0xff;
+        page->exited = 1;
+    }
+}
+
+/* Handlers run in reverse, so this one follows the host's: a process that
+ * crashes in one of its own has not exited well. And _exit is called from
+ * signal handlers and after vfork, where dlsym is unsafe. */
+static __attribute__((constructor)) void watch_exit(void)
+{
+    next_exit = (void (*)(int))dlsym(RTLD_NEXT, "_exit");
+    on_exit(mark_exit, NULL);
+}
+
+static _Noreturn void mark_and_exit(int status)
+{
+    mark_exit(status, NULL);
+    if (next_exit) {
+        next_exit(status);
+    }
+    for (;;) {
+        syscall(SYS_exit_group, status);
+    }
+}
+
+INTERPOSE void _exit(int status)
+{
+    mark_and_exit(status);
+}
+
+INTERPOSE void _Exit(int status)
+{
+    mark_and_exit(status);
+}

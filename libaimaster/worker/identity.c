@@ -1,0 +1,88 @@
+#include "identity.h"
+
+#include <errno.h>
+#include <stdbool.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/random.h>
+#include <time.h>
+#include <unistd.h>
+
+#define SPACE " \t\r\n"
+
+static bool is_host_and_port(const char *address)
+{
+    const char *colon = strrchr(address, ':');
+    if (!colon || colon == address || address[0] == '-' || colon[1] < '0' || colon[1] > '9') {
+        return false;
+    }
+    char *end;
+    unsigned long port = strtoul(colon + 1, &end, 10);
+    return !*end && port >= 1 && port <= UINT16_MAX;
+}
+
+int identity_address(char address[IDENTITY_ADDRESS_SIZE], const char *given)
+{
+    const char *text = given ? given : secure_getenv("AIMASTER_ADDR");
+    text = text ? text + strspn(text, SPACE) : "";
+    size_t size = strcspn(text, SPACE);
+    if (size >= IDENTITY_ADDRESS_SIZE || text[size + strspn(text + size, SPACE)]) {
+        return -EINVAL;
+    }
+    memcpy(address, text, size);
+    address[size] = '\0';
+    return (size == 0 && !given) || is_host_and_port(address) ? 0 : -EINVAL;
+}
+
+static bool is_identifying(const char *variable)
+{
+    static const char *const prefixes[] = {PAGE_VARIABLE_PREFIXES};
+    for (size_t i = 0; i < sizeof prefixes / sizeof *prefixes; i++) {
+        if (strncmp(variable, prefixes[i], strlen(prefixes[i])) == 0) {
+            return true;
+        }
+    }
+    return false;
+}
+
+static void copy_environment(struct page *page)
+{
+    size_t used = 0;
+    for (char **variable = environ; variable && *variable; variable++) {
+        size_t size = strlen(*variable) + 1;
+        if (is_identifying(*variable) && size < sizeof page->environment - used) {
+            memcpy(page->environment + used, *variable, size);
+            used += size;
+        }
+    }
+}
+
+static uint64_t new_id(void)
+{
+    uint64_t id;
+    if (getrandom(&id, sizeof id, GRND_NONBLOCK) != sizeof id) {
+        struct timespec now;
+        clock_gettime(CLOCK_REALTIME, &now);
+        id = (uint64_t)getpid() << 40 ^ (uint64_t)now.tv_sec << 30 ^ (uint64_t)now.tv_nsec;
+    }
+    return id ? id : 1;
+}
+
+void identity_fill(struct page *page, int32_t rank, int32_t world_size)
+{
+    page->magic = PAGE_MAGIC;
+    page->version = PAGE_VERSION;
+    page->id = new_id();
+    page->rank = rank;
+    page->world_size = world_size;
+    copy_environment(page);
+}
+
+size_t identity_used_size(const struct page *page)
+{
+    size_t used = 0;
+    while (used < sizeof page->environment - 1 && page->environment[used]) {
+        used += strnlen(page->environment + used, sizeof page->environment - 1 - used) + 1;
+    }
+    return offsetof(struct page, environment) + used;
+}

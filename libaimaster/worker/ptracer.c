@@ -1,0 +1,52 @@
+/* With Yama's ptrace_scope at 1, only a process's ancestors, and the one tracer
+ * it names with that tracer's descendants, may trace it. Stacks are taken by
+ * children of the agent, which are no ancestors, so the agent has to be named.
+ *
+ * But MPI and UCX name "any process" in order to copy memory between ranks, a
+ * second name replaces the first, and the name cannot be read back. So we watch
+ * prctl, and leave the host's choice alone. */
+#include "ptracer.h"
+
+#include "interpose.h"
+
+#include <dlfcn.h>
+#include <stdarg.h>
+#include <stdbool.h>
+#include <sys/prctl.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+
+static _Atomic bool host_named_tracer;
+static int (*next_prctl)(int, ...);
+
+/* Looked up now: prctl is called between fork and exec, where dlsym is unsafe. */
+static __attribute__((constructor)) void find_next_prctl(void)
+{
+    next_prctl = (int (*)(int, ...))dlsym(RTLD_NEXT, "prctl");
+}
+
+INTERPOSE int prctl(int option, ...)
+{
+    unsigned long values[4];
+    va_list arguments;
+    va_start(arguments, option);
+    for (int i = 0; i < 4; i++) {
+        values[i] = va_arg(arguments, unsigned long);
+    }
+    va_end(arguments);
+    if (option == PR_SET_PTRACER) {
+        host_named_tracer = true;
+    }
+    if (next_prctl) {
+        return next_prctl(option, values[0], values[1], values[2], values[3]);
+    }
+    return (int)syscall(SYS_prctl, option, values[0], values[1], values[2], values[3]);
+}
+
+void ptracer_allow(pid_t agent)
+{
+    bool sees_host_calls = interpose_is_ours(dlsym(RTLD_DEFAULT, "prctl"));
+    if (agent > 0 && sees_host_calls && !host_named_tracer) {
+        syscall(SYS_prctl, PR_SET_PTRACER, (unsigned long)agent, 0UL, 0UL, 0UL);
+    }
+}

@@ -1,0 +1,216 @@
+#include "rank.h"
+
+#include "handover.h"
+#include "identity.h"
+
+#include <errno.h>
+#include <pthread.h>
+#include <stdlib.h>
+#include <sys/mman.h>
+#include <time.h>
+#include <unistd.h>
+
+enum {
+    MAX_BACKOFF_MS = 300000,
+    /* An agent that kept the lease this long was not failing at its start. */
+    HEALTHY_AGENT_MS = 10000,
+};
+
+static struct rank {
+    _Atomic(struct page *) page;
+    _Atomic(struct page *) active; /* `page`, but NULL after shutdown */
+    _Atomic bool idle;             /* no job is configured, or the rank has shut down */
+    _Atomic uint64_t retry_ms;
+    pid_t pid;
+
+    /* Guarded by attach_mutex. */
+    uint64_t tried_ms;
+    uint64_t backoff_ms;
+    int handover_error;
+    char address[IDENTITY_ADDRESS_SIZE];
+} self;
+
+static pthread_mutex_t attach_mutex = PTHREAD_MUTEX_INITIALIZER;
+static pthread_mutex_t page_mutex = PTHREAD_MUTEX_INITIALIZER;
+
+/* The coarse clock needs no system call, whatever the machine's clock source. */
+static uint64_t now_ms(void)
+{
+    struct timespec now;
+    clock_gettime(CLOCK_MONOTONIC_COARSE, &now);
+    return (uint64_t)now.tv_sec * 1000 + (uint64_t)now.tv_nsec / 1000000;
+}
+
+static struct page *map_private_page(struct page *at)
+{
+    void *memory = mmap(at, sizeof *at, PROT_READ | PROT_WRITE,
+                        MAP_PRIVATE | MAP_ANONYMOUS | (at ? MAP_FIXED : 0), -1, 0);
+    return memory == MAP_FAILED ? NULL : memory;
+}
+
+static void detach_in_child(void)
+{
+    if (self.page) {
+        int saved_errno = errno;
+        map_private_page(self.page);
+        errno = saved_errno;
+    }
+    self = (struct rank){0};
+    pthread_mutex_init(&attach_mutex, NULL);
+    pthread_mutex_init(&page_mutex, NULL);
+}
+
+static void register_fork_handler(void)
+{
+    pthread_atfork(NULL, NULL, detach_in_child);
+}
+
+static void hand_over(struct page *page)
+{
+    bool was_healthy = page->lease_ms > self.tried_ms + HEALTHY_AGENT_MS;
+    if (self.backoff_ms == 0 || was_healthy) {
+        self.backoff_ms = PAGE_LEASE_MS;
+    } else {
+        self.backoff_ms *= 2;
+        self.backoff_ms = self.backoff_ms < MAX_BACKOFF_MS ? self.backoff_ms : MAX_BACKOFF_MS;
+    }
+    self.tried_ms = now_ms();
+    self.retry_ms = self.tried_ms + self.backoff_ms;
+
+    /* A thread cancelled in there would leave the mutex locked. */
+    int cancel_state;
+    pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &cancel_state);
+    self.handover_error = handover_page(page, self.address, &page_mutex);
+    pthread_setcancelstate(cancel_state, NULL);
+}
+
+/* The page starts private, so that calls have somewhere to write with no agent. */
+static int create_page(const char *address, int32_t rank, int32_t world_size)
+{
+    int error = identity_address(self.address, address);
+    if (error || !self.address[0]) {
+        return error;
+    }
+    struct page *page = map_private_page(NULL);
+    if (!page) {
+        return -errno;
+    }
+    identity_fill(page, rank, world_size);
+    self.pid = getpid();
+    self.page = page;
+    return 0;
+}
+
+static int attach_locked(const char *address, int32_t rank, int32_t world_size)
+{
+    bool is_new = !self.page;
+    int error = is_new ? create_page(address, rank, world_size) : 0;
+    struct page *page = self.page;
+    self.idle = !page;
+    if (!page) {
+        return error;
+    }
+    if (!self.active) {
+        page->finished = 0;
+        self.active = page;
+    }
+    if (is_new || self.handover_error) {
+        hand_over(page);
+    }
+    return self.handover_error;
+}
+
+static void lock_for_attach(void)
+{
+    static pthread_once_t once = PTHREAD_ONCE_INIT;
+    pthread_once(&once, register_fork_handler);
+    pthread_mutex_lock(&attach_mutex);
+}
+
+int rank_init(const char *address, int32_t rank, int32_t world_size)
+{
+    int saved_errno = errno;
+    lock_for_attach();
+    int error = attach_locked(address, rank, world_size);
+    pthread_mutex_unlock(&attach_mutex);
+    errno = saved_errno;
+    return error;
+}
+
+void rank_attach(int32_t rank, int32_t world_size)
+{
+    if (self.idle || self.active) {
+        return;
+    }
+    int saved_errno = errno;
+    lock_for_attach();
+    if (!self.page) {
+        attach_locked(NULL, rank, world_size);
+    }
+    pthread_mutex_unlock(&attach_mutex);
+    errno = saved_errno;
+}
+
+void rank_shutdown(void)
+{
+    struct page *page = rank_page_if_attached();
+    self.idle = true;
+    self.active = NULL;
+    if (page) {
+        rank_lock();
+        page->finished = 1;
+        rank_unlock();
+    }
+}
+
+static __attribute__((cold, noinline)) void reattach(struct page *page)
+{
+    if (pthread_mutex_trylock(&attach_mutex) != 0) {
+        return;
+    }
+    int saved_errno = errno;
+    /* A child made by a raw fork has not been through detach_in_child. */
+    if (getpid() != self.pid) {
+        self.retry_ms = UINT64_MAX;
+    } else if (now_ms() >= self.retry_ms) {
+        hand_over(page);
+    }
+    errno = saved_errno;
+    pthread_mutex_unlock(&attach_mutex);
+}
+
+struct page *rank_page_if_attached(void)
+{
+    struct page *page = self.active;
+    if (page) {
+        uint64_t now = now_ms();
+        if (now > page->lease_ms && now >= self.retry_ms) {
+            reattach(page);
+        }
+    }
+    return page;
+}
+
+struct page *rank_page(void)
+{
+    if (!self.active) {
+        rank_attach(-1, -1);
+    }
+    return rank_page_if_attached();
+}
+
+struct page *rank_page_at_end(void)
+{
+    struct page *page = self.page;
+    return page && getpid() == self.pid ? page : NULL;
+}
+
+void rank_lock(void)
+{
+    pthread_mutex_lock(&page_mutex);
+}
+
+void rank_unlock(void)
+{
+    pthread_mutex_unlock(&page_mutex);
+}
