@@ -1,5 +1,8 @@
+add_subdirectory(${PROJECT_SOURCE_DIR}/probes ${PROJECT_BINARY_DIR}/probes)
+
 add_library(aimaster SHARED
-    api.c exit.c handover.c identity.c interpose.c launch.c progress.c ptracer.c rank.c)
+    api.c exit.c handover.c identity.c interpose.c launch.c progress.c ptracer.c rank.c
+    $<TARGET_OBJECTS:probes>)
 set_target_properties(aimaster PROPERTIES
     VERSION ${PROJECT_VERSION} SOVERSION 0 C_VISIBILITY_PRESET hidden
     LINK_DEPENDS ${CMAKE_CURRENT_SOURCE_DIR}/exports.map)
@@ -14,10 +17,6 @@ target_link_libraries(aimaster PRIVATE ${CMAKE_DL_LIBS} Threads::Threads)
 target_link_options(aimaster PRIVATE
     LINKER:--version-script=${CMAKE_CURRENT_SOURCE_DIR}/exports.map
     LINKER:--as-needed LINKER:-z,nodelete LINKER:-z,now)
-
-if(EXISTS ${PROJECT_SOURCE_DIR}/probes/CMakeLists.txt)
-    add_subdirectory(${PROJECT_SOURCE_DIR}/probes ${PROJECT_BINARY_DIR}/probes)
-endif()
 
 install(TARGETS aimaster EXPORT aimaster-targets LIBRARY DESTINATION lib)
 install(FILES ../include/aimaster.h DESTINATION include)

@@ -15,7 +15,7 @@ void progress_activity(void);
 
 void progress_set_serving(bool serving);
 
-/* The program's main script has ended well. */
+/* The program's main script has ended. That is no finish while an error stands. */
 void progress_finish(void);
 
 /* Keeps the end of an uncaught exception's traceback, unless a report with a

@@ -1,0 +1,13 @@
+set(embedded errors.py hooks.py keras_fit.py pytorch.py startup.py tf.py tf_session.py)
+string(REPLACE ";" "," embedded_names "${embedded}")
+list(TRANSFORM embedded PREPEND python/)
+add_custom_command(OUTPUT python_sources.inc
+    COMMAND ${CMAKE_COMMAND} -DOUTPUT=python_sources.inc -DFILES=${embedded_names}
+            -P ${CMAKE_CURRENT_SOURCE_DIR}/python/embed.cmake
+    DEPENDS python/embed.cmake ${embedded} VERBATIM)
+
+add_library(probes OBJECT
+    mpi/init.c
+    python/audit.c python/cpython.c python/native.c python_sources.inc)
+set_target_properties(probes PROPERTIES C_VISIBILITY_PRESET hidden POSITION_INDEPENDENT_CODE ON)
+target_include_directories(probes PRIVATE ${CMAKE_CURRENT_BINARY_DIR})

@@ -1,0 +1,42 @@
+"""Leaves the traceback of an exception that ends a rank in its page."""
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any
+
+    import native
+    from hooks import Args, observe
+    from startup import guarded
+
+
+def record(error: BaseException, trace: "Any") -> None:
+    if isinstance(error, KeyboardInterrupt):
+        # Formatting may import, and an import that calls eval() makes Python forget to die of
+        # SIGINT.
+        text = "KeyboardInterrupt\n"
+    else:
+        import traceback
+
+        text = "".join(traceback.format_exception(type(error), error, trace))
+    native.raised(text.replace("\0", "\\x00").encode(errors="backslashreplace"))
+
+
+def on_child_failed(error: BaseException, trace: object) -> None:
+    if not native.is_rank():
+        return
+    if not isinstance(error, SystemExit):
+        record(error, trace)
+    elif error.code and error.__context__:
+        # As torch.multiprocessing.spawn does: catch, tell the parent, and exit with 1.
+        record(error.__context__, error.__context__.__traceback__)
+
+
+def on_child_start(args: "Args", _kwargs: object) -> None:
+    """On the instance, because a subclass may have a `run` of its own."""
+    process = args[0]
+    process.run = native.observed(process.run, None, None, guarded(on_child_failed))
+
+
+def watch_children(process: "Any") -> None:
+    """A multiprocessing child catches its exceptions, so they never reach sys.excepthook."""
+    observe(process.BaseProcess, "_bootstrap", before=on_child_start)

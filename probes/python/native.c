@@ -1,0 +1,178 @@
+#include "native.h"
+
+#include "worker/progress.h"
+#include "worker/rank.h"
+
+#include <stdio.h>
+#include <string.h>
+
+static const struct {
+    const char *file;
+    const char *text;
+} sources[] = {
+#include "python_sources.inc"
+};
+
+py_object *native_compile(const char *file)
+{
+    const char *text = "raise ImportError";
+    for (size_t i = 0; i < sizeof sources / sizeof *sources; i++) {
+        if (strcmp(sources[i].file, file) == 0) {
+            text = sources[i].text;
+        }
+    }
+    char name[64];
+    snprintf(name, sizeof name, "<aimaster %s>", file);
+    return py.Py_CompileString(text, name, PY_FILE_INPUT);
+}
+
+static py_object *none(void)
+{
+    return py.Py_BuildValue("");
+}
+
+/* False if the hook raised. */
+static bool call_hook(py_object *hook, py_object *first, py_object *second)
+{
+    if (hook == py.none) {
+        return true;
+    }
+    py_object *result = py.PyObject_CallFunctionObjArgs(hook, first, second, NULL);
+    py.Py_DecRef(result);
+    return result != NULL;
+}
+
+static void call_failure_hook(py_object *hook, py_object *error[3])
+{
+    py.PyErr_NormalizeException(&error[0], &error[1], &error[2]);
+    py_object *traceback = error[2] ? error[2] : py.none;
+    call_hook(hook, error[1], traceback);
+}
+
+/* In C, so that it adds no frame to tracebacks, warnings or sampled stacks. */
+static py_object *call_observed(py_object *parts, py_object *args, py_object *kwargs)
+{
+    enum { FUNCTION, BEFORE, AFTER, FAILED };
+    py_object *keywords = kwargs ? kwargs : py.none;
+    if (!call_hook(py.PyTuple_GetItem(parts, BEFORE), args, keywords)) {
+        return NULL;
+    }
+    py_object *result = py.PyObject_Call(py.PyTuple_GetItem(parts, FUNCTION), args, kwargs);
+    if (result && !call_hook(py.PyTuple_GetItem(parts, AFTER), args, keywords)) {
+        py.Py_DecRef(result);
+        return NULL;
+    }
+    py_object *failed = py.PyTuple_GetItem(parts, FAILED);
+    if (!result && failed != py.none) {
+        py_object *error[3];
+        py.PyErr_Fetch(&error[0], &error[1], &error[2]);
+        call_failure_hook(failed, error);
+        py.PyErr_Restore(error[0], error[1], error[2]);
+    }
+    return result;
+}
+
+static py_object *observed(py_object *module, py_object *args)
+{
+    (void)module;
+    static const struct py_method method = {"observed", (void (*)(void))call_observed,
+                                            PY_METH_VARARGS | PY_METH_KEYWORDS, NULL};
+    py_object *part;
+    if (!py.PyArg_ParseTuple(args, "OOOO", &part, &part, &part, &part)) {
+        return NULL;
+    }
+    return py.PyCFunction_NewEx(&method, args, NULL);
+}
+
+static py_object *code(py_object *module, py_object *args)
+{
+    (void)module;
+    const char *file;
+    return py.PyArg_ParseTuple(args, "s", &file) ? native_compile(file) : NULL;
+}
+
+static py_object *attach(py_object *module, py_object *args)
+{
+    (void)module;
+    int rank;
+    int world_size;
+    if (!py.PyArg_ParseTuple(args, "ii", &rank, &world_size)) {
+        return NULL;
+    }
+    rank_attach(rank < 0 ? -1 : rank, world_size < 1 ? -1 : world_size);
+    return none();
+}
+
+static py_object *is_rank(py_object *module, py_object *args)
+{
+    (void)module;
+    (void)args;
+    return py.Py_BuildValue("i", rank_page_at_end() != NULL);
+}
+
+static py_object *count_steps(py_object *module, py_object *args)
+{
+    (void)module;
+    unsigned long long count;
+    if (!py.PyArg_ParseTuple(args, "K", &count)) {
+        return NULL;
+    }
+    progress_count_steps(count);
+    return none();
+}
+
+static py_object *activity(py_object *module, py_object *args)
+{
+    (void)module;
+    (void)args;
+    progress_activity();
+    return none();
+}
+
+static py_object *set_serving(py_object *module, py_object *args)
+{
+    (void)module;
+    int serving;
+    if (!py.PyArg_ParseTuple(args, "p", &serving)) {
+        return NULL;
+    }
+    progress_set_serving(serving);
+    return none();
+}
+
+static py_object *finish(py_object *module, py_object *args)
+{
+    (void)module;
+    (void)args;
+    progress_finish();
+    return none();
+}
+
+static py_object *raised(py_object *module, py_object *args)
+{
+    (void)module;
+    const char *traceback;
+    if (!py.PyArg_ParseTuple(args, "y", &traceback)) {
+        return NULL;
+    }
+    progress_raise(traceback);
+    return none();
+}
+
+py_object *native_module(void)
+{
+#define METHOD(name)                                                                               \
+    {                                                                                              \
+#name, (void (*)(void))(name), PY_METH_VARARGS, NULL                                       \
+    }
+    static const struct py_method methods[] = {
+        METHOD(activity), METHOD(attach),   METHOD(code),   METHOD(count_steps), METHOD(finish),
+        METHOD(is_rank),  METHOD(observed), METHOD(raised), METHOD(set_serving), {0},
+    };
+    py_object *module = py.PyModule_New("aimaster");
+    if (module && py.PyModule_AddFunctions(module, methods) != 0) {
+        py.Py_DecRef(module);
+        return NULL;
+    }
+    return module;
+}

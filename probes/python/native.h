@@ -1,0 +1,10 @@
+/* What the embedded Python can ask of the library. native.pyi describes it. */
+#pragma once
+
+#include "cpython.h"
+
+/* A new module that is in no one's sys.modules, or NULL with an exception set. */
+py_object *native_module(void);
+
+/* The code of an embedded file such as "startup.py", or NULL with an exception set. */
+py_object *native_compile(const char *file);

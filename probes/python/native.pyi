@@ -1,0 +1,29 @@
+"""What native.c gives the embedded files, as the global `native`."""
+
+from collections.abc import Callable
+from types import CodeType
+from typing import Any
+
+def observed(
+    function: Callable[..., Any],
+    before: Callable[[Any, Any], object] | None,
+    after: Callable[[Any, Any], object] | None,
+    failed: Callable[[Any, Any], object] | None,
+    /,
+) -> Callable[..., Any]:
+    """Wraps `function` without adding a frame.
+
+    `before`, and `after` if it returns, get its arguments and its keywords or None.
+    `failed` gets the exception and the traceback if it raises.
+    """
+
+def code(file: str, /) -> CodeType:
+    """Compiles an embedded file."""
+
+def attach(rank: int, world_size: int, /) -> None: ...
+def is_rank() -> int: ...
+def count_steps(count: int, /) -> None: ...
+def activity(*ignored: object) -> None: ...
+def set_serving(serving: bool, /) -> None: ...
+def finish(*ignored: object) -> None: ...
+def raised(traceback: bytes, /) -> None: ...
