@@ -1,0 +1,138 @@
+"""What each deployment type's instances are given."""
+
+import json
+import os
+import signal
+
+from e2e.scenario import ASYNC, RETRY, WAITER, shell
+from harness import LIBRARY, read
+
+
+def environment(job, name, attempt=0):
+    pid = job.wait_mark(f"started.{name}.{attempt}")
+    return dict(entry.split("=", 1) for entry in read(f"/proc/{pid}/environ").split("\0")[:-1])
+
+
+def pick(variables, *names):
+    return [variables[name] for name in names]
+
+
+def test_a_single_process(sandbox):
+    job = sandbox.run("", WAITER, env={"MY_SETTING": "a b=c"})
+    own = environment(job, "worker-0")
+    assert pick(own, "AIMASTER_INSTANCE", "AIMASTER_ROLE") == ["worker-0", "worker"]
+    assert pick(own, "AIMASTER_ATTEMPT", "AIMASTER_ADDR") == ["0", job.address]
+    assert pick(own, "RANK", "WORLD_SIZE", "PYTHONUNBUFFERED") == ["0", "1", "1"]
+    assert own["MY_SETTING"] == "a b=c"
+    assert os.path.samefile(own["AIMASTER_RUN_DIR"], job.run_dir)
+    assert os.path.samefile(own["LD_PRELOAD"], LIBRARY)
+
+
+def test_the_users_own_settings_are_kept(sandbox):
+    job = sandbox.run("", WAITER, env={"PYTHONUNBUFFERED": "", "LD_PRELOAD": "libm.so.6"})
+    own = environment(job, "worker-0")
+    assert own["PYTHONUNBUFFERED"] == ""
+    mapped = read(f"/proc/{job.wait_mark('started.worker-0.0')}/maps")
+    assert "libm.so.6" in mapped
+    assert "libaimaster.so" in mapped
+
+
+def test_arguments_reach_the_command_untouched(sandbox):
+    arguments = ["--enable-job-restart", "--", "-n", "", "two words", "$HOME", "*"]
+    job = sandbox.run("", ["printf", "<%s>", *arguments])
+    assert job.wait() == 0
+    assert job.log() == "".join(f"<{argument}>" for argument in arguments)
+
+
+def test_an_instance_has_its_own_session_and_none_of_our_state(sandbox):
+    job = sandbox.run("-n 2", WAITER)
+    for index in range(2):
+        assert os.getsid(job.wait_mark(f"started.worker-{index}.0")) != os.getsid(job.pid)
+    probe = sandbox.run("", "grep -E ^Sig(Blk|Ign) /proc/self/status", run_dir="signals")
+    assert probe.wait() == 0
+    # Signals 32 and 33 belong to the C library.
+    assert [int(mask, 16) & 0x7FFFFFFF for mask in probe.log().split()[1::2]] == [0, 0]
+    probe = sandbox.run("", shell("ls /proc/$$/fd; true"), run_dir="descriptors")
+    assert probe.wait() == 0
+    assert probe.log().split() == ["0", "1", "2"]
+
+
+def test_pytorch_workers(sandbox):
+    job = sandbox.run("-n 3", WAITER)
+    workers = [environment(job, f"worker-{index}") for index in range(3)]
+    for rank, own in enumerate(workers):
+        assert pick(own, "RANK", "LOCAL_RANK", "ROLE_RANK") == [str(rank)] * 3
+        assert pick(own, "WORLD_SIZE", "LOCAL_WORLD_SIZE", "GROUP_RANK") == ["3", "3", "0"]
+    assert len({(own["MASTER_ADDR"], int(own["MASTER_PORT"])) for own in workers}) == 1
+
+
+def test_the_pytorch_master_is_rank_0(sandbox):
+    job = sandbox.run("--role worker=2 --role master=1", WAITER)
+    for rank, name in enumerate(["master-0", "worker-0", "worker-1"]):
+        assert pick(environment(job, name), "RANK", "WORLD_SIZE") == [str(rank), "3"]
+
+
+def test_each_sync_attempt_has_a_fresh_rendezvous_port(sandbox):
+    job = sandbox.run(f"-n 2 {RETRY}", WAITER)
+    first = environment(job, "worker-0")["MASTER_PORT"]
+    os.kill(job.wait_mark("started.worker-0.0"), signal.SIGKILL)
+    [second] = {environment(job, f"worker-{index}", 1)["MASTER_PORT"] for index in range(2)}
+    assert second != first
+
+
+def test_tensorflow(sandbox):
+    job = sandbox.run("--role ps=2 --role chief=1 --role worker=2 --role evaluator=1", WAITER)
+    cluster = json.loads(environment(job, "ps-0")["TF_CONFIG"])["cluster"]
+    assert [len(hosts) for hosts in pick(cluster, "ps", "chief", "worker")] == [2, 1, 2]
+    addresses = [address for hosts in cluster.values() for address in hosts]
+    assert len(set(addresses)) == len(addresses)
+    for name in ("ps-0", "ps-1", "chief-0", "worker-0", "worker-1", "evaluator-0"):
+        role, index = name.split("-")
+        own = environment(job, name)
+        config = json.loads(own["TF_CONFIG"])
+        assert (config["cluster"], config["task"]) == (cluster, {"type": role, "index": int(index)})
+        assert own["AIMASTER_ROLE"] == role
+
+
+def test_an_async_instance_gets_its_old_address_back(sandbox):
+    job = sandbox.run(f"--role ps=1 --role worker=2 {ASYNC}", WAITER)
+    before = environment(job, "worker-1")["TF_CONFIG"]
+    os.kill(job.wait_mark("started.worker-1.0"), signal.SIGKILL)
+    assert environment(job, "worker-1", 1)["TF_CONFIG"] == before
+
+
+def test_mxnet(sandbox):
+    job = sandbox.run("--role scheduler=1 --role server=2 --role worker=3", WAITER)
+    roots = set()
+    for name in ("scheduler-0", "server-1", "worker-2"):
+        own = environment(job, name)
+        assert own["DMLC_ROLE"] == name.split("-")[0]
+        assert pick(own, "DMLC_NUM_SERVER", "DMLC_NUM_WORKER") == ["2", "3"]
+        roots.add((own["DMLC_PS_ROOT_URI"], int(own["DMLC_PS_ROOT_PORT"])))
+    assert len(roots) == 1
+
+
+def test_paddle_collective(sandbox):
+    job = sandbox.run("-n 2 --framework paddle", WAITER)
+    for index in range(2):
+        own = environment(job, f"worker-{index}")
+        endpoints = own["PADDLE_TRAINER_ENDPOINTS"].split(",")
+        assert len(set(endpoints)) == 2
+        assert own["PADDLE_CURRENT_ENDPOINT"] == endpoints[index]
+        assert pick(own, "PADDLE_TRAINER_ID", "PADDLE_TRAINERS_NUM") == [str(index), "2"]
+
+
+def test_paddle_parameter_server(sandbox):
+    job = sandbox.run("--role pserver=2 --role trainer=3", WAITER)
+    server, worker = environment(job, "pserver-1"), environment(job, "trainer-2")
+    servers = server["PADDLE_PSERVERS_IP_PORT_LIST"]
+    assert servers.split(",")[1] == ":".join(pick(server, "POD_IP", "PADDLE_PORT"))
+    assert pick(server, "TRAINING_ROLE", "PADDLE_TRAINERS_NUM") == ["PSERVER", "3"]
+    assert pick(worker, "TRAINING_ROLE", "PADDLE_TRAINER_ID") == ["TRAINER", "2"]
+    assert worker["PADDLE_PSERVERS_IP_PORT_LIST"] == servers
+
+
+def test_no_framework(sandbox):
+    own = environment(sandbox.run("-n 2 --framework none", WAITER), "worker-1")
+    assert own["AIMASTER_INSTANCE"] == "worker-1"
+    assert not {"RANK", "WORLD_SIZE", "MASTER_PORT", "TF_CONFIG"} & own.keys()
