@@ -1,0 +1,226 @@
+#include "diagnosis/draft.h"
+
+#include <stdio.h>
+#include <string.h>
+
+#include "diagnosis/status.h"
+
+/* Unindented lines of a message that may still name its cause. */
+enum { MAX_MESSAGE_LINES = 12 };
+
+#define EXCEPTION_NAME                                                                             \
+    "(?:\\w+\\.)*+(?:[A-Z_]\\w*(?:Error|Exception)|Exception(?=: "                                 \
+    ")|KeyboardInterrupt|StopIteration)"
+
+const char *draft_find_exception(const struct line *line)
+{
+    static struct pattern exception = {.source = "^[ |]*\\K" EXCEPTION_NAME "(?:: |:?$)"};
+    return pattern_find(&exception, line->body) ? pattern_group(&exception, 0).start : NULL;
+}
+
+static void settle_chain(struct draft *draft)
+{
+    struct fault *fault = &draft->fault;
+    if (draft->earlier.certainty == CERTAINTY_ABSENT) {
+        return;
+    }
+    /* The last traceback of a chain shows how far the error got. */
+    struct fault last = *fault;
+    if (fault_explains(&draft->earlier, fault, draft->raised_from)) {
+        *fault = draft->earlier;
+    }
+    fault->start = draft->earlier.start;
+    fault->end = last.end;
+    bool inherits = last.certainty == CERTAINTY_LOGGED || draft->earlier.certainty > last.certainty;
+    fault->certainty = inherits ? draft->earlier.certainty : last.certainty;
+    if (!fault->location[0]) {
+        const struct fault *located = last.location[0] ? &last : &draft->earlier;
+        memcpy(fault->location, located->location, sizeof fault->location);
+        fault->frame = located->frame;
+    }
+    draft->earlier.certainty = CERTAINTY_ABSENT;
+}
+
+void draft_start_traceback(struct draft *draft, const struct line *line, struct place place,
+                           enum certainty certainty)
+{
+    const char *header = strstr(line->body, "Traceback (");
+    if (draft->state == DRAFT_FREE) {
+        draft->earlier.certainty = CERTAINTY_ABSENT;
+    } else {
+        settle_chain(draft);
+        draft->earlier = draft->fault;
+        if (draft->state != DRAFT_CHAINED) {
+            /* "Original Traceback": a loader's re-raise has no message of its own. */
+            draft->earlier.headline.number = 0;
+        }
+    }
+    draft->state = DRAFT_FRAMES;
+    draft->margin = header ? (size_t)(header - line->body) : 0;
+    draft->message_lines = 0;
+    draft->fault = (struct fault){
+        .certainty = certainty, .writer = line->writer, .start = place, .end = place};
+}
+
+static bool is_library(struct span path)
+{
+    static const char *const parts[] = {
+        "-packages/",    "/lib/python",     "/lib64/python",   "<frozen ",
+        "/bin/torchrun", "<eval_with_key>", "/torchinductor_", "/__autograph_generated",
+        "-packages\\"};
+    for (size_t i = 0; i < sizeof parts / sizeof *parts; i++) {
+        if (memmem(path.start, (size_t)path.size, parts[i], strlen(parts[i]))) {
+            return true;
+        }
+    }
+    return path.size > 4 && memcmp(path.start + path.size - 4, ".pyx", 4) == 0;
+}
+
+static bool take_frame(struct draft *draft, const struct line *line)
+{
+    enum { GROUP_PATH = 1, GROUP_LINE, GROUP_FUNCTION, MAX_PATH = 100 };
+    static struct pattern frame = {
+        .source = "(?|File \"([^\"]+)\", line (\\d+)(?:,? in (\\S+))?"
+                  "|\\xe2\\x94\\x82 (\\S+\\.py):(\\d+) in (\\S+))"}; /* Rich's box */
+    if (!pattern_find(&frame, line->body)) {
+        return false;
+    }
+    struct fault *fault = &draft->fault;
+    struct span path = pattern_group(&frame, GROUP_PATH);
+    struct span function = pattern_group(&frame, GROUP_FUNCTION);
+    if (fault->frames++ == 0 && fault->certainty == CERTAINTY_LOGGED) {
+        /* A traceback starts at the frame that caught it, and runpy catches nothing. */
+        if (strstr(line->body, "in _run_module_as_main")) {
+            fault->certainty = CERTAINTY_FINAL;
+        } else if (!function.start || strstr(line->body, "in <module>")) {
+            fault->certainty = CERTAINTY_UNCAUGHT;
+        } else if (draft->warned) {
+            fault->certainty = CERTAINTY_HANDLED;
+        }
+    }
+    fault->in_library = is_library(path);
+    fault->raised_by_user = false;
+    if (!fault->in_library && !(draft->state == DRAFT_STACK && fault->location[0])) {
+        int cut = path.size > MAX_PATH ? path.size - MAX_PATH : 0;
+        snprintf(fault->location, sizeof fault->location, "%.*s:%d%s%.*s", path.size - cut,
+                 path.start + cut, pattern_number(&frame, GROUP_LINE, 0),
+                 function.start ? " in " : "", function.size, function.start ? function.start : "");
+        quote_set(&fault->frame, line->number, pattern_group(&frame, 0).start);
+    }
+    return true;
+}
+
+/* Any name may be an exception's, but an indented line is source code unless it
+ * is plainly one, as in torchrun's summary and in exception groups. */
+static const char *find_headline(const struct draft *draft, const struct line *line)
+{
+    static struct pattern headline = {
+        .source =
+            "^(?|((?:[\\w<>]+\\.)*+(?:[A-Z_]\\w*[a-z]\\w*|(?<=\\.)\\w+)(?:\\(\\w+\\))?(?:: |:?$))"
+            "|[ |]*(" EXCEPTION_NAME "(?:: |:?$)))"};
+    size_t size = strlen(line->body);
+    if (pattern_find(&headline, line->body) ||
+        (draft->margin > 0 && draft->margin < size &&
+         pattern_find(&headline, line->body + draft->margin))) {
+        return pattern_group(&headline, 1).start;
+    }
+    return NULL;
+}
+
+static bool take_in_traceback(struct draft *draft, const struct line *line)
+{
+    struct fault *fault = &draft->fault;
+    if (take_frame(draft, line)) {
+        return true;
+    }
+    const char *text = line->level == LEVEL_WARNING ? NULL : find_headline(draft, line);
+    if (text) {
+        fault_name_exception(fault, line, text);
+        if (fault->exception == EXCEPTION_GENERAL && (line->found.marks & MARK_STATUS)) {
+            fault->status = status_reported(text, &fault->writer.rank);
+        }
+        draft->state = DRAFT_MESSAGE;
+        return true;
+    }
+    if (!fault->in_library && strstr(line->body, "  raise ")) {
+        fault->raised_by_user = true;
+    }
+    const char *code = line->body + (draft->margin < strlen(line->body) ? draft->margin : 0);
+    return *line->body == ' ' || *code == ' ' || (unsigned char)*line->body >= 0x80;
+}
+
+static bool take_in_message(struct draft *draft, const struct line *line)
+{
+    unsigned marks = line->found.marks;
+    struct fault *fault = &draft->fault;
+    bool indented = *line->body == ' ' || *line->body == '\t';
+    if ((marks & (MARK_DEATH | MARK_RESTART | MARK_NCCL)) || line->level == LEVEL_WARNING ||
+        (!indented && ++draft->message_lines > MAX_MESSAGE_LINES)) {
+        draft->state = line->level == LEVEL_WARNING ? draft->state : DRAFT_RESTING;
+        return false;
+    }
+    /* TensorFlow puts the stack that built the failing node in its message. */
+    if (strstr(line->body, "File \"")) {
+        return true;
+    }
+    const struct signature *signature = line->found.match.signature;
+    if (signature && (signature->traits & TRAIT_DEADLY) && !line->from_hook &&
+        signature != fault->match.signature) {
+        return false;
+    }
+    uint64_t detail = fault->detail.number;
+    fault_refine(fault, line->found.match, line->number, line->body);
+    /* Any other line may be the program going on, and must count as that. */
+    return fault->detail.number != detail ||
+           (!(marks & MARK_STATUS) && (indented || line->from_hook) &&
+            (!(marks & MARK_PROGRESS) || fault->certainty == CERTAINTY_FINAL));
+}
+
+static bool take_in_stack(struct draft *draft, const struct line *line)
+{
+    /* Other threads come first, and are innocent. */
+    if (strstr(line->body, "Current thread")) {
+        draft->fault.location[0] = '\0';
+        return true;
+    }
+    return take_frame(draft, line) || strstr(line->body, "(most recent call first)");
+}
+
+bool draft_take(struct draft *draft, const struct line *line, struct place place)
+{
+    bool taken = false;
+    if (line->found.marks & (MARK_CONTEXT | MARK_CAUSE)) {
+        settle_chain(draft);
+        draft->raised_from = line->found.marks & MARK_CAUSE;
+        draft->state = DRAFT_CHAINED;
+        return true;
+    }
+    switch (draft->state) {
+    case DRAFT_FRAMES:
+        taken = take_in_traceback(draft, line);
+        break;
+    case DRAFT_MESSAGE:
+        taken = take_in_message(draft, line);
+        break;
+    case DRAFT_STACK:
+        taken = take_in_stack(draft, line);
+        break;
+    case DRAFT_FREE:
+    case DRAFT_CHAINED:
+    case DRAFT_RESTING:
+        break;
+    }
+    /* An indented line after ordinary ones does not bring an old error back. */
+    if (taken && (draft->state == DRAFT_FRAMES || draft->fault.headline.number == line->number ||
+                  draft->fault.detail.number == line->number)) {
+        draft->fault.end = place;
+    }
+    return taken;
+}
+
+const struct fault *draft_finish(struct draft *draft)
+{
+    settle_chain(draft);
+    draft->state = DRAFT_FREE;
+    return draft->fault.headline.number ? &draft->fault : NULL;
+}

@@ -1,0 +1,54 @@
+/* What is known about errors: the libraries' messages, and what each one means. */
+#pragma once
+
+#include "diagnosis/diagnosis.h"
+
+enum category {
+    CATEGORY_UNKNOWN,
+    CATEGORY_USER_CODE,
+    CATEGORY_CONFIG,
+    CATEGORY_NUMERICS,
+    CATEGORY_GPU_OOM,
+    CATEGORY_HOST_OOM,
+    CATEGORY_GPU_HARDWARE,
+    CATEGORY_NETWORK,
+    CATEGORY_PEER_LOST,
+    CATEGORY_COLLECTIVE_TIMEOUT,
+    CATEGORY_STORAGE,
+    CATEGORY_PREEMPTED,
+    CATEGORY_CRASH,
+    CATEGORY_NONE, /* the process succeeded */
+};
+
+struct meaning {
+    enum category category;
+    enum verdict verdict;
+    enum blame blame;
+};
+
+enum trait {
+    /* It names a class of errors: a line near it may name the error itself. */
+    TRAIT_VAGUE = 1 << 0,
+    /* A line that has it is a death, with no traceback around it. */
+    TRAIT_DEADLY = 1 << 1,
+    /* Harmless messages have it too, so it never explains another line's error. */
+    TRAIT_COMMON = 1 << 2,
+    /* Mere wording: it counts only in an error that something else has found. */
+    TRAIT_WORDING = 1 << 3,
+    /* It only passes on another process's error. */
+    TRAIT_WRAPPER = 1 << 4,
+    /* It counts, if nothing else does, even when logged as a warning. */
+    TRAIT_QUIET = 1 << 5,
+};
+
+struct signature {
+    struct meaning meaning;
+    unsigned traits;
+    const char *phrases; /* see phrases.h */
+};
+
+/* Where a line has several, the first wins. */
+extern const struct signature signatures[];
+extern const size_t signature_count;
+
+const char *category_name(enum category category);

@@ -1,0 +1,109 @@
+#include "diagnosis/transcript.h"
+
+#include <string.h>
+
+#include "base/alloc.h"
+#include "diagnosis/conclusion.h"
+
+/* Of a longer line, the start and the end are read: an error may be either. */
+enum { LINE_HALF = 4096, LINE_SIZE = 2 * LINE_HALF };
+
+struct transcript {
+    const struct death *death;
+    struct reading reading;
+    uint64_t newlines;
+    size_t size;
+    char line[LINE_SIZE + 1];
+};
+
+struct transcript *transcript_new(const struct death *death)
+{
+    struct transcript *transcript = alloc(sizeof *transcript);
+    transcript->death = death;
+    return transcript;
+}
+
+static void note_keywords(const struct keywords *keywords, const struct line *line,
+                          struct place place, struct mention *mention)
+{
+    for (size_t i = 0; i < keywords->count; i++) {
+        if (*keywords->items[i] && strcasestr(line->text, keywords->items[i])) {
+            mention->keyword = keywords->items[i];
+            mention->place = place;
+            quote_set(&mention->line, line->number, line->text);
+            return;
+        }
+    }
+}
+
+static void end_line(struct transcript *transcript)
+{
+    size_t size = line_clean(transcript->line, transcript->size);
+    transcript->size = 0;
+    if (size == 0) {
+        return;
+    }
+    struct reading *reading = &transcript->reading;
+    struct line line = {.number = transcript->newlines + 1, .text = transcript->line, .size = size};
+    bool telling = reader_read(&reading->reader, &line);
+    struct place place = reading->reader.place;
+    if (place.line == 1) {
+        quote_set(&reading->first_line, line.number, line.text);
+    }
+    note_keywords(&transcript->death->retryable, &line, place,
+                  telling ? &reading->retryable.telling : &reading->retryable.noise);
+    note_keywords(&transcript->death->fatal, &line, place,
+                  telling ? &reading->fatal.telling : &reading->fatal.noise);
+}
+
+static void append(struct transcript *transcript, const char *bytes, size_t size)
+{
+    size_t fits = size < LINE_SIZE - transcript->size ? size : LINE_SIZE - transcript->size;
+    memcpy(transcript->line + transcript->size, bytes, fits);
+    transcript->size += fits;
+    if (fits < size) {
+        size_t fresh = size - fits < LINE_HALF ? size - fits : LINE_HALF;
+        char *end = transcript->line + LINE_HALF;
+        memmove(end, end + fresh, LINE_HALF - fresh);
+        memcpy(end + LINE_HALF - fresh, bytes + size - fresh, fresh);
+    }
+}
+
+/* A progress bar's carriage return ends a line too, but only newlines are numbered. */
+void transcript_feed(struct transcript *transcript, const char *bytes, size_t size)
+{
+    const char *newline = NULL;
+    while (size > 0) {
+        if (!newline || newline < bytes) {
+            newline = memchr(bytes, '\n', size);
+            newline = newline ? newline : bytes + size;
+        }
+        const char *carriage_return = memchr(bytes, '\r', (size_t)(newline - bytes));
+        size_t length = (size_t)((carriage_return ? carriage_return : newline) - bytes);
+        append(transcript, bytes, length);
+        if (length == size) {
+            return;
+        }
+        end_line(transcript);
+        transcript->newlines += !carriage_return;
+        bytes += length + 1;
+        size -= length + 1;
+    }
+}
+
+void transcript_finish(struct transcript *transcript, struct diagnosis *out,
+                       struct grounds *grounds)
+{
+    end_line(transcript);
+    reader_finish(&transcript->reading.reader);
+    conclude(&transcript->reading, transcript->death, out, grounds);
+    free(transcript);
+}
+
+void diagnose(const struct death *death, struct diagnosis *out)
+{
+    struct grounds grounds;
+    struct transcript *transcript = transcript_new(death);
+    transcript_feed(transcript, death->output, death->output_size);
+    transcript_finish(transcript, out, &grounds);
+}
