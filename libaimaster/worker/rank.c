@@ -76,12 +76,7 @@ static void hand_over(struct page *page)
     }
     self.tried_ms = now_ms();
     self.retry_ms = self.tried_ms + self.backoff_ms;
-
-    /* A thread cancelled in there would leave the mutex locked. */
-    int cancel_state;
-    pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &cancel_state);
     self.handover_error = handover_page(page, self.address, &page_mutex);
-    pthread_setcancelstate(cancel_state, NULL);
 }
 
 /* The page starts private, so that calls have somewhere to write with no agent. */
@@ -120,20 +115,35 @@ static int attach_locked(const char *address, int32_t rank, int32_t world_size)
     return self.handover_error;
 }
 
-static void lock_for_attach(void)
+/* What the slow path must give back to the calling thread. */
+struct caller {
+    int saved_errno;
+    int cancel_state;
+};
+
+/* A thread cancelled on the slow path would leave attach_mutex locked. */
+static struct caller enter_slow_path(void)
 {
     static pthread_once_t once = PTHREAD_ONCE_INIT;
+    struct caller caller = {.saved_errno = errno};
+    pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &caller.cancel_state);
     pthread_once(&once, register_fork_handler);
-    pthread_mutex_lock(&attach_mutex);
+    return caller;
+}
+
+static void leave_slow_path(struct caller caller)
+{
+    pthread_setcancelstate(caller.cancel_state, NULL);
+    errno = caller.saved_errno;
 }
 
 int rank_init(const char *address, int32_t rank, int32_t world_size)
 {
-    int saved_errno = errno;
-    lock_for_attach();
+    struct caller caller = enter_slow_path();
+    pthread_mutex_lock(&attach_mutex);
     int error = attach_locked(address, rank, world_size);
     pthread_mutex_unlock(&attach_mutex);
-    errno = saved_errno;
+    leave_slow_path(caller);
     return error;
 }
 
@@ -142,13 +152,13 @@ void rank_attach(int32_t rank, int32_t world_size)
     if (self.idle || self.active) {
         return;
     }
-    int saved_errno = errno;
-    lock_for_attach();
+    struct caller caller = enter_slow_path();
+    pthread_mutex_lock(&attach_mutex);
     if (!self.page) {
         attach_locked(NULL, rank, world_size);
     }
     pthread_mutex_unlock(&attach_mutex);
-    errno = saved_errno;
+    leave_slow_path(caller);
 }
 
 void rank_shutdown(void)
@@ -168,15 +178,15 @@ static __attribute__((cold, noinline)) void reattach(struct page *page)
     if (pthread_mutex_trylock(&attach_mutex) != 0) {
         return;
     }
-    int saved_errno = errno;
+    struct caller caller = enter_slow_path();
     /* A child made by a raw fork has not been through detach_in_child. */
     if (getpid() != self.pid) {
         self.retry_ms = UINT64_MAX;
     } else if (now_ms() >= self.retry_ms) {
         hand_over(page);
     }
-    errno = saved_errno;
     pthread_mutex_unlock(&attach_mutex);
+    leave_slow_path(caller);
 }
 
 struct page *rank_page_if_attached(void)

@@ -1,0 +1,40 @@
+/* Lets the Python tests read a page without repeating its layout. */
+#include "worker/page.h"
+
+#include <jansson.h>
+
+const char *page_json(const struct page *page);
+
+static json_t *collectives(const struct page *page)
+{
+    json_t *list = json_array();
+    for (uint32_t i = 0; i < page->collective_count; i++) {
+        const struct page_collective *slot = &page->collectives[i];
+        json_array_append_new(list, json_pack("[IisiII]", (json_int_t)slot->group, slot->group_size,
+                                              slot->kind, slot->peer, (json_int_t)slot->entered,
+                                              (json_int_t)slot->left));
+    }
+    return list;
+}
+
+const char *page_json(const struct page *page)
+{
+#define NUMBER(field) json_object_set_new(object, #field, json_integer((json_int_t)page->field))
+    json_t *object = json_pack("{ssso}", "error", page->error, "collectives", collectives(page));
+    NUMBER(id);
+    NUMBER(rank);
+    NUMBER(world_size);
+    NUMBER(step);
+    NUMBER(steps);
+    NUMBER(activity);
+    NUMBER(serving);
+    NUMBER(finished);
+    NUMBER(exited);
+    NUMBER(exit_status);
+    NUMBER(error_verdict);
+    NUMBER(collectives_left);
+    NUMBER(collective_ns);
+    char *text = json_dumps(object, 0);
+    json_decref(object);
+    return text;
+}

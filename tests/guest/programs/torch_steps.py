@@ -1,0 +1,89 @@
+"""Ways to train with PyTorch. Lines that start with "result" must not depend on the library."""
+
+import ctypes
+import inspect
+import pickle
+import traceback
+
+import torch
+import torch.distributed as dist
+from own_page import case
+
+torch.manual_seed(0)
+model = torch.nn.Sequential(torch.nn.Linear(4, 4), torch.nn.Linear(4, 1))
+batch = torch.randn(8, 4)
+loader = torch.utils.data.DataLoader(batch, batch_size=2)
+
+
+def train(steps, *optimizers):
+    for _ in range(steps):
+        model.zero_grad()
+        model(batch).square().mean().backward()
+        for optimizer in optimizers:
+            optimizer.step()
+
+
+def sgd(part=model):
+    return torch.optim.SGD(part.parameters(), lr=0.01)
+
+
+class Subclass(torch.optim.SGD):
+    def step(self, closure=None):
+        return super().step(closure)
+
+
+with case("before training"):
+    for rows in loader:
+        model(rows)
+
+with case("plain"):
+    train(5, sgd())
+
+with case("subclass"):
+    train(5, Subclass(model.parameters(), lr=0.01))
+
+with case("two optimizers"):
+    train(5, sgd(model[0]), sgd(model[1]))
+
+with case("scheduler"):
+    adam = torch.optim.Adam(model.parameters())
+    scheduler = torch.optim.lr_scheduler.StepLR(adam, 1)
+    train(5, adam, scheduler)
+    del adam, scheduler
+
+with case("evaluation"), torch.no_grad():
+    for rows in loader:
+        model(rows)
+
+with case("loader workers"):
+    for _ in torch.utils.data.DataLoader(batch, batch_size=2, num_workers=1):
+        pass
+
+
+def show_graph(graph, _inputs):
+    print("result graph", [node.name for node in graph.graph.nodes])
+    return graph
+
+
+@torch.compile(backend=show_graph)
+def compiled_step(optimizer, batches):
+    optimizer.zero_grad()
+    model(next(batches)).square().mean().backward()
+    optimizer.step()
+
+
+with case("compiled"):
+    adam, batches = torch.optim.Adam(model.parameters()), iter(loader)
+    for _ in range(4):
+        compiled_step(adam, batches)
+
+with case("explicit"):
+    getattr(ctypes.CDLL(None), "aimaster_step", int)(1000)
+    train(5, adam)
+
+try:
+    dist.init_process_group("no such backend", "no such method")
+except Exception:
+    print("result", repr(traceback.format_exc()))
+print("result", inspect.signature(dist.init_process_group), pickle.dumps(dist.init_process_group))
+print("result", [weights.tolist() for weights in model.parameters()])

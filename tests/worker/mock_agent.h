@@ -1,0 +1,19 @@
+/* The agent's side of page.h, inside the test's own process. */
+#pragma once
+
+#include "worker/page.h"
+
+#include <stdbool.h>
+
+/* Listens, and points the environment at the socket. */
+void mock_start(void);
+
+/* Maps the next page that was handed over, and gives it a lease without end.
+ * NULL if none is waiting. */
+struct page *mock_accept(void);
+
+/* Whether a standard error came with that page. */
+bool mock_got_stderr(void);
+
+/* Starts, calls aimaster_init, and accepts. */
+struct page *mock_attach(void);
