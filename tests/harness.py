@@ -59,9 +59,9 @@ def read(path):
         return ""
 
 
-def proc_status(pid, field):
-    """A field of /proc/PID/status, without its unit; "" if the process is gone."""
-    for line in read(f"/proc/{pid}/status").splitlines():
+def proc_status(pid, field, file="status"):
+    """A field of /proc/PID/FILE, without its unit; "" if the process is gone."""
+    for line in read(f"/proc/{pid}/{file}").splitlines():
         if line.startswith(f"{field}:"):
             return line.split()[1]
     return ""

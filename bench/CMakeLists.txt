@@ -1,0 +1,4 @@
+add_executable(bench_step step.c)
+target_link_libraries(bench_step PRIVATE aimaster)
+set_target_properties(bench_step PROPERTIES
+    OUTPUT_NAME step RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bench)
