@@ -7,7 +7,11 @@ add_custom_command(OUTPUT python_sources.inc
     DEPENDS python/embed.cmake ${embedded} VERBATIM)
 
 add_library(probes OBJECT
-    mpi/init.c
+    gloo/gloo.c
+    mpi/hooks.c mpi/library.c
     python/audit.c python/cpython.c python/native.c python_sources.inc)
 set_target_properties(probes PROPERTIES C_VISIBILITY_PRESET hidden POSITION_INDEPENDENT_CODE ON)
 target_include_directories(probes PRIVATE ${CMAKE_CURRENT_BINARY_DIR})
+
+# gloo's exceptions pass through the hooks.
+target_compile_options(probes PRIVATE -fasynchronous-unwind-tables)

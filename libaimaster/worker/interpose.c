@@ -31,34 +31,98 @@ bool interpose_is_ours(const void *address)
     return dladdr(&marker, &ours) && dladdr(address, &theirs) && ours.dli_fbase == theirs.dli_fbase;
 }
 
-/* One library at a time, because dlopen inside dl_iterate_phdr takes the
- * loader's two locks in the wrong order. */
-static void *find_in_local_libraries(const char *name)
+/* The handle of a library that has the function stays open, so that the address
+ * stays good. */
+static void *find_in_library(const char *path, const char *name)
 {
-    struct nth_library library;
-    for (size_t index = 1; library.skip = index, dl_iterate_phdr(copy_nth_path, &library);
-         index++) {
-        void *handle = dlopen(library.path, RTLD_LAZY | RTLD_NOLOAD);
-        if (!handle) {
-            continue;
-        }
-        void *function = dlsym(handle, name);
-        if (function && !interpose_is_ours(function)) {
-            return function; /* The handle stays open, so that the address stays good. */
-        }
-        dlclose(handle);
+    void *handle = dlopen(path, RTLD_LAZY | RTLD_NOLOAD);
+    if (!handle) {
+        return NULL;
     }
+    void *function = dlsym(handle, name);
+    if (function && !interpose_is_ours(function)) {
+        return function;
+    }
+    dlclose(handle);
     return NULL;
 }
 
-void *interpose_find(const char *name)
+/* One library at a time, because dlopen inside dl_iterate_phdr takes the
+ * loader's two locks in the wrong order. */
+static void *find_in_any_library(const char *name)
+{
+    void *function = NULL;
+    for (size_t index = 1; !function; index++) {
+        struct nth_library library = {.skip = index};
+        if (!dl_iterate_phdr(copy_nth_path, &library)) {
+            break;
+        }
+        function = find_in_library(library.path, name);
+    }
+    return function;
+}
+
+/* In the loader's own order: the global scope, then the caller's. */
+static void *find(const char *name, const char *caller_path)
 {
     int saved_errno = errno;
     void *function = dlsym(RTLD_NEXT, name);
     if (!function) {
-        function = find_in_local_libraries(name);
+        function = caller_path ? find_in_library(caller_path, name) : NULL;
+        function = function ? function : find_in_any_library(name);
         dlerror(); /* Our failed lookups are not the host's to read. */
     }
     errno = saved_errno;
+    return function;
+}
+
+void *interpose_find(const char *name)
+{
+    return find(name, NULL);
+}
+
+struct segment {
+    uintptr_t address;
+    uintptr_t start;
+    uintptr_t end;
+    const char *path;
+};
+
+static int find_segment(struct dl_phdr_info *library, size_t size, void *argument)
+{
+    (void)size;
+    struct segment *wanted = argument;
+    for (size_t i = 0; i < library->dlpi_phnum; i++) {
+        const ElfW(Phdr) *header = &library->dlpi_phdr[i];
+        uintptr_t start = library->dlpi_addr + header->p_vaddr;
+        if (header->p_type == PT_LOAD && wanted->address - start < header->p_memsz) {
+            wanted->start = start;
+            wanted->end = start + header->p_memsz;
+            wanted->path = library->dlpi_name;
+            return 1;
+        }
+    }
+    return 0;
+}
+
+void *interpose_for_caller(struct interpose_copies *copies, const void *caller)
+{
+    const unsigned capacity = sizeof copies->callers / sizeof *copies->callers;
+    struct segment segment = {.address = (uintptr_t)caller};
+    for (unsigned i = 0; i < capacity; i++) {
+        struct interpose_copy *copy = &copies->callers[i];
+        void *function = copy->function;
+        if (function && copy->start <= segment.address && segment.address < copy->end) {
+            return function;
+        }
+    }
+    dl_iterate_phdr(find_segment, &segment);
+    void *function = find(copies->name, segment.path);
+    unsigned index = function && copies->count < capacity ? copies->count++ : capacity;
+    if (index < capacity) {
+        copies->callers[index].start = segment.start;
+        copies->callers[index].end = segment.end;
+        copies->callers[index].function = function;
+    }
     return function;
 }

@@ -3,6 +3,7 @@
 
 #include <stdatomic.h>
 #include <stdbool.h>
+#include <stdint.h>
 
 /* Exports a function that takes the place of one with the same name. */
 #define INTERPOSE __attribute__((visibility("default")))
@@ -22,6 +23,21 @@ static inline void *interpose_cached(_Atomic(void *) *cache, const char *name)
     }
     return function;
 }
+
+/* For a function of which several libraries may each have a copy, and where a
+ * caller must get its own. Start with the name, and zeros. */
+struct interpose_copies {
+    const char *name;
+    _Atomic unsigned count;
+    struct interpose_copy {
+        uintptr_t start; /* the calling library's code */
+        uintptr_t end;
+        _Atomic(void *) function; /* stored last */
+    } callers[8];
+};
+
+/* As interpose_find, for the code at the return address `caller`. */
+void *interpose_for_caller(struct interpose_copies *copies, const void *caller);
 
 /* Whether `address` lies in this library. */
 bool interpose_is_ours(const void *address);

@@ -29,6 +29,7 @@ enum { PY_MEM_DOMAIN_RAW = 0, PY_METH_VARARGS = 1, PY_METH_KEYWORDS = 2, PY_FILE
 
 #define CPYTHON_FUNCTIONS(X)                                                                       \
     X(int, PyArg_ParseTuple, (py_object *, const char *, ...))                                     \
+    X(int, PyBytes_AsStringAndSize, (py_object *, char **, ssize_t *))                             \
     X(py_object *, PyCFunction_NewEx, (const struct py_method *, py_object *, py_object *))        \
     X(py_object *, PyDict_GetItemString, (py_object *, const char *))                              \
     X(int, PyDict_SetItemString, (py_object *, const char *, py_object *))                         \

@@ -10,14 +10,9 @@ if TYPE_CHECKING:
 
 
 def record(error: BaseException, trace: "Any") -> None:
-    if isinstance(error, KeyboardInterrupt):
-        # Formatting may import, and an import that calls eval() makes Python forget to die of
-        # SIGINT.
-        text = "KeyboardInterrupt\n"
-    else:
-        import traceback
+    import traceback
 
-        text = "".join(traceback.format_exception(type(error), error, trace))
+    text = "".join(traceback.format_exception(type(error), error, trace))
     native.raised(text.replace("\0", "\\x00").encode(errors="backslashreplace"))
 
 

@@ -1,5 +1,6 @@
 #include "native.h"
 
+#include "../gloo/gloo.h"
 #include "worker/progress.h"
 #include "worker/rank.h"
 
@@ -159,6 +160,34 @@ static py_object *raised(py_object *module, py_object *args)
     return none();
 }
 
+static py_object *begin_group(py_object *module, py_object *args)
+{
+    (void)module;
+    const char *name;
+    int size;
+    py_object *members;
+    if (!py.PyArg_ParseTuple(args, "siO", &name, &size, &members)) {
+        return NULL;
+    }
+    char *ranks;
+    ssize_t bytes;
+    if (py.PyBytes_AsStringAndSize(members, &ranks, &bytes) != 0) {
+        return NULL;
+    }
+    if (bytes == 0 || bytes == size * (ssize_t)sizeof(int32_t)) {
+        gloo_set_new_group(group_join(name, size, bytes ? (const int32_t *)ranks : NULL));
+    }
+    return none();
+}
+
+static py_object *end_group(py_object *module, py_object *args)
+{
+    (void)module;
+    (void)args;
+    gloo_set_new_group(NULL);
+    return none();
+}
+
 py_object *native_module(void)
 {
 #define METHOD(name)                                                                               \
@@ -166,8 +195,9 @@ py_object *native_module(void)
 #name, (void (*)(void))(name), PY_METH_VARARGS, NULL                                       \
     }
     static const struct py_method methods[] = {
-        METHOD(activity), METHOD(attach),   METHOD(code),   METHOD(count_steps), METHOD(finish),
-        METHOD(is_rank),  METHOD(observed), METHOD(raised), METHOD(set_serving), {0},
+        METHOD(activity), METHOD(attach),      METHOD(begin_group), METHOD(end_group),
+        METHOD(code),     METHOD(count_steps), METHOD(finish),      METHOD(is_rank),
+        METHOD(observed), METHOD(raised),      METHOD(set_serving), {0},
     };
     py_object *module = py.PyModule_New("aimaster");
     if (module && py.PyModule_AddFunctions(module, methods) != 0) {

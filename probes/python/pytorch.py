@@ -1,5 +1,6 @@
 """PyTorch: attaches at init_process_group, and counts optimizer steps and loaded batches."""
 
+import struct
 import sys
 
 TYPE_CHECKING = False
@@ -22,8 +23,18 @@ def on_init_process_group(args: "Args", kwargs: "Keywords") -> None:
     native.attach(-1 if rank is None else rank, -1 if world_size is None else world_size)
 
 
+def on_new_group(args: "Args", kwargs: "Keywords") -> None:
+    """Every rank of the job comes here for every group, and only members have a rank in it."""
+    size = argument(args, kwargs, 0, "group_size")
+    ranks = argument(args, kwargs, 2, "global_ranks_in_group")
+    name = argument(args, kwargs, 5, "group_name")
+    if argument(args, kwargs, 1, "group_rank") is not None and isinstance(name, str):
+        native.begin_group(name, size, struct.pack(f"{len(ranks)}i", *ranks))
+
+
 def watch_distributed(c10d: "Any") -> None:
     observe(c10d, "init_process_group", before=on_init_process_group)
+    observe(c10d, "_new_process_group_helper", on_new_group, native.end_group, native.end_group)
 
 
 def before_step(optimizer: object, _args: object, _kwargs: object) -> None:

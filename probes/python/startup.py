@@ -81,7 +81,10 @@ def on_module_loaded(args: "tuple[Any, ...]", _kwargs: object) -> None:
 
 def on_excepthook(_hook: object, _kind: object, error: BaseException, traceback: object) -> None:
     """Called by audit.c for an uncaught exception, whatever sys.excepthook is."""
-    if native.is_rank():
+    if isinstance(error, KeyboardInterrupt):
+        # Formatting imports, and an import that calls eval() makes Python forget to die of SIGINT.
+        native.raised(b"KeyboardInterrupt\n")
+    elif native.is_rank():
         load("errors.py")["record"](error, traceback)
 
 

@@ -1,0 +1,276 @@
+#include "collective.h"
+
+#include "hash.h"
+#include "rank.h"
+
+#include <errno.h>
+#include <stdlib.h>
+#include <string.h>
+#include <time.h>
+
+enum {
+    TABLE_SIZE = 1024,
+    /* A rank with hundreds of peers must still have room for its collectives. */
+    LAST_SLOT_FOR_PEERS = PAGE_COLLECTIVES * 3 / 4,
+};
+
+struct group {
+    uint64_t id;
+    int32_t size;
+    int32_t ranks[];
+};
+
+/* Oldest first. It is searched in a line, as it rarely holds more than a few. */
+struct table {
+    size_t count;
+    struct row {
+        uint64_t key;
+        const void *value;
+    } rows[TABLE_SIZE];
+};
+
+/* All guarded by rank_lock. */
+static struct table groups;   /* by id and size */
+static struct table handles;  /* to groups */
+static struct table requests; /* to slots */
+static struct {
+    uint64_t page_id; /* a forked child has none of its parent's threads */
+    uint32_t threads;
+    uint64_t since_ns;
+} waiting;
+
+static struct row *table_find(struct table *table, uint64_t key)
+{
+    for (size_t i = 0; i < table->count; i++) {
+        if (table->rows[i].key == key) {
+            return &table->rows[i];
+        }
+    }
+    return NULL;
+}
+
+static bool table_add(struct table *table, uint64_t key, const void *value)
+{
+    if (table->count == TABLE_SIZE) {
+        return false;
+    }
+    table->rows[table->count++] = (struct row){key, value};
+    return true;
+}
+
+static bool table_take(struct table *table, uint64_t key, const void **value)
+{
+    struct row *row = table_find(table, key);
+    if (!row) {
+        return false;
+    }
+    *value = row->value;
+    table->count--;
+    memmove(row, row + 1, (size_t)(table->rows + table->count - row) * sizeof *row);
+    return true;
+}
+
+/* Returns the page with the lock held, or NULL without it. */
+static struct page *lock_page(void)
+{
+    struct page *page = rank_page_if_attached();
+    if (page) {
+        rank_lock();
+    }
+    return page;
+}
+
+static struct page_collective *find_slot(struct page *page, const struct group *group,
+                                         const char *kind, int32_t peer)
+{
+    uint32_t count = page->collective_count;
+    for (uint32_t i = 0; i < count && i < PAGE_COLLECTIVES; i++) {
+        struct page_collective *slot = &page->collectives[i];
+        if (slot->group == group->id && slot->peer == peer && slot->group_size == group->size &&
+            strncmp(slot->kind, kind, sizeof slot->kind) == 0) {
+            return slot;
+        }
+    }
+    if (count >= (peer < 0 ? PAGE_COLLECTIVES : LAST_SLOT_FOR_PEERS)) {
+        return NULL;
+    }
+    struct page_collective *slot = &page->collectives[count];
+    slot->group = group->id;
+    slot->group_size = group->size;
+    slot->peer = peer;
+    memcpy(slot->kind, kind, strnlen(kind, sizeof slot->kind - 1));
+    page->collective_count = count + 1;
+    return slot;
+}
+
+static const struct group *find_group(uint64_t id, int32_t size, const int32_t *ranks)
+{
+    uint64_t key = id + (uint64_t)size;
+    const struct row *row = table_find(&groups, key);
+    if (row || groups.count == PAGE_COLLECTIVES) {
+        return row ? row->value : NULL;
+    }
+    size_t bytes = ranks ? (size_t)size * sizeof *ranks : 0;
+    int saved_errno = errno;
+    struct group *group = malloc(sizeof *group + bytes);
+    errno = saved_errno;
+    if (group) {
+        *group = (struct group){id, size};
+        if (ranks) {
+            memcpy(group->ranks, ranks, bytes);
+        }
+        groups.rows[groups.count++] = (struct row){key, group};
+    }
+    return group;
+}
+
+const struct group *group_join(const char *name, int32_t size, const int32_t *ranks)
+{
+    struct page *page = size > 0 ? lock_page() : NULL;
+    if (!page) {
+        return NULL;
+    }
+    uint64_t id = 0;
+    if (ranks) {
+        id = hash_bytes(HASH_START, name, strlen(name) + 1);
+        id = hash_bytes(id, ranks, (size_t)size * sizeof *ranks) | 1;
+    }
+    const struct group *group = find_group(id, size, ranks);
+    if (group) {
+        find_slot(page, group, "", -1);
+    }
+    rank_unlock();
+    return group;
+}
+
+int32_t group_size(const struct group *group)
+{
+    return group->size;
+}
+
+void group_bind(uintptr_t handle, const struct group *group)
+{
+    if (lock_page()) {
+        const void *before;
+        table_take(&handles, handle, &before);
+        if (group) {
+            table_add(&handles, handle, group);
+        }
+        rank_unlock();
+    }
+}
+
+const struct group *group_of(uintptr_t handle)
+{
+    if (!lock_page()) {
+        return NULL;
+    }
+    const struct row *row = table_find(&handles, handle);
+    const struct group *group = row ? row->value : NULL;
+    rank_unlock();
+    return group;
+}
+
+struct page_collective *collective_enter(const struct group *group, const char *kind,
+                                         int32_t member)
+{
+    struct page *page = group ? lock_page() : NULL;
+    if (!page) {
+        return NULL;
+    }
+    int32_t peer = -1;
+    if (member >= 0 && member < group->size) {
+        peer = group->id == 0 ? member : group->ranks[member];
+    }
+    struct page_collective *slot = find_slot(page, group, kind, peer);
+    if (slot) {
+        slot->entered++;
+    }
+    rank_unlock();
+    return slot;
+}
+
+static void count_left(struct page *page, struct page_collective *slot)
+{
+    if (slot) {
+        slot->left++;
+    }
+    page->collectives_left++;
+}
+
+void collective_leave(struct page_collective *slot)
+{
+    struct page *page = lock_page();
+    if (page) {
+        count_left(page, slot);
+        rank_unlock();
+    }
+}
+
+void collective_post(uintptr_t request, struct page_collective *slot)
+{
+    struct page *page = lock_page();
+    if (page) {
+        /* One that cannot be followed must not look stuck for ever. */
+        if (!table_add(&requests, request, slot)) {
+            count_left(page, slot);
+        }
+        rank_unlock();
+    }
+}
+
+void collective_complete(uintptr_t request)
+{
+    struct page *page = lock_page();
+    if (page) {
+        const void *slot;
+        if (table_take(&requests, request, &slot)) {
+            count_left(page, (struct page_collective *)slot);
+        }
+        rank_unlock();
+    }
+}
+
+void collective_forget(uintptr_t request)
+{
+    if (lock_page()) {
+        const void *slot;
+        table_take(&requests, request, &slot);
+        rank_unlock();
+    }
+}
+
+static uint64_t now_ns(void)
+{
+    struct timespec now;
+    clock_gettime(CLOCK_MONOTONIC, &now);
+    return (uint64_t)now.tv_sec * 1000000000 + (uint64_t)now.tv_nsec;
+}
+
+struct page *collective_begin_wait(void)
+{
+    struct page *page = lock_page();
+    if (!page) {
+        return NULL;
+    }
+    if (waiting.page_id != page->id) {
+        waiting.page_id = page->id;
+        waiting.threads = 0;
+    }
+    if (waiting.threads++ == 0) {
+        waiting.since_ns = now_ns();
+    }
+    rank_unlock();
+    return page;
+}
+
+void collective_end_wait(struct page *page)
+{
+    if (page) {
+        rank_lock();
+        if (--waiting.threads == 0) {
+            page->collective_ns += now_ns() - waiting.since_ns;
+        }
+        rank_unlock();
+    }
+}

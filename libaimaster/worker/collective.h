@@ -1,0 +1,45 @@
+/* Counts collectives for the probes. All of it is safe from any thread, keeps
+ * errno, and does nothing in a process that is not a rank. */
+#pragma once
+
+#include "page.h"
+
+#include <stdbool.h>
+
+/* A set of ranks that communicate. It lives as long as the process. */
+struct group;
+
+/* Records that this rank is a member, and returns the group, or NULL if there
+ * is no room. `ranks` gives each member's rank in the job, and is NULL for the
+ * group of all ranks. `name` tells groups with the same members apart. */
+const struct group *group_join(const char *name, int32_t size, const int32_t *ranks);
+
+int32_t group_size(const struct group *group);
+
+/* Says which group a framework's handle stands for. NULL forgets the handle. */
+void group_bind(uintptr_t handle, const struct group *group);
+
+/* NULL if it is not bound. */
+const struct group *group_of(uintptr_t handle);
+
+/* Counts an entry. `member` is the other side's rank in the group, or negative.
+ * `group` may be NULL, and so may the slot that is returned: the call then
+ * counts only towards the totals. */
+struct page_collective *collective_enter(const struct group *group, const char *kind,
+                                         int32_t member);
+
+/* Counts a normal return. */
+void collective_leave(struct page_collective *slot);
+
+/* A call that outlives its function is left when its request completes.
+ * Requests with the same handle complete in order. */
+void collective_post(uintptr_t request, struct page_collective *slot);
+void collective_complete(uintptr_t request);
+
+/* Drops a request that will never complete. */
+void collective_forget(uintptr_t request);
+
+/* Brackets the time that a thread spends communicating. Pass on what the first
+ * returns, which is NULL if nothing is being counted. */
+struct page *collective_begin_wait(void);
+void collective_end_wait(struct page *page);

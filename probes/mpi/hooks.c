@@ -1,0 +1,241 @@
+/* MPI's functions. Every argument is an integer or a pointer, so each is taken
+ * as a word and passed on untouched.
+ *
+ * Only functions of MPI 3 are here. Programs test for the newer ones by looking
+ * for the symbol, and would find ours in a library that has none. */
+#include "library.h"
+
+#include "worker/interpose.h"
+#include "worker/progress.h"
+#include "worker/rank.h"
+
+#include <stdlib.h>
+
+enum { MAX_ARGUMENTS = 12, MPI_SUCCESS = 0, MPI_ERR_OTHER = 16, FEW_REQUESTS = 32 };
+
+/* What a hook knows of its function. Arguments are counted from 1; 0 is none. */
+struct call {
+    const char *kind;
+    unsigned char comm;    /* the communicator; for MPI_Comm_free, a pointer to it */
+    unsigned char to;      /* the rank that is sent to */
+    unsigned char from;    /* the rank that is received from */
+    unsigned char request; /* a pointer to the request, or to `count` of them */
+    unsigned char count;
+    unsigned char made; /* a pointer to the new communicator */
+};
+
+typedef int function(word, word, word, word, word, word, word, word, word, word, word, word);
+
+/* A C function ignores arguments beyond its own. */
+static int pass(function *next, const word *args)
+{
+    return next(args[1], args[2], args[3], args[4], args[5], args[6], args[7], args[8], args[9],
+                args[10], args[11], args[12]);
+}
+
+static int pass_waiting(function *next, const word *args)
+{
+    struct page *page = collective_begin_wait();
+    int error = pass(next, args);
+    collective_end_wait(page);
+    return error;
+}
+
+/* Attaches on the way in, because that is where a rank waits for the others. */
+static int on_init(function *next, const word *args, const struct call *call)
+{
+    (void)call;
+    rank_attach(-1, -1);
+    int error = pass(next, args);
+    if (error == MPI_SUCCESS && rank_page_if_attached()) {
+        mpi_start();
+    }
+    return error;
+}
+
+static int on_finalize(function *next, const word *args, const struct call *call)
+{
+    (void)call;
+    mpi_stop();
+    progress_finish();
+    return pass(next, args);
+}
+
+static size_t enter(const word *args, const struct call *call, struct page_collective *slots[2])
+{
+    const struct group *group = mpi_group(mpi_handle(args[call->comm]));
+    size_t count = 0;
+    if (call->kind) {
+        slots[count++] = collective_enter(group, call->kind, -1);
+        return count;
+    }
+    if (call->to && !mpi_is_proc_null((int)args[call->to])) {
+        slots[count++] = collective_enter(group, "send", (int)args[call->to]);
+    }
+    if (call->from && !mpi_is_proc_null((int)args[call->from])) {
+        slots[count++] = collective_enter(group, "recv", (int)args[call->from]);
+    }
+    return count;
+}
+
+static int on_call(function *next, const word *args, const struct call *call)
+{
+    if (!mpi_is_counting()) {
+        return pass(next, args);
+    }
+    struct page_collective *slots[2];
+    size_t count = call->comm ? enter(args, call, slots) : 0;
+    int error = pass_waiting(next, args);
+    if (error != MPI_SUCCESS) {
+        return error;
+    }
+    for (size_t i = 0; i < count; i++) {
+        if (call->request) {
+            collective_post(mpi_handle_at(args[call->request], 0), slots[i]);
+        } else {
+            collective_leave(slots[i]);
+        }
+    }
+    if (call->made) {
+        mpi_group(mpi_handle_at(args[call->made], 0));
+    }
+    return error;
+}
+
+/* The handle may come back as another communicator's. */
+static int on_free(function *next, const word *args, const struct call *call)
+{
+    if (mpi_is_counting() && args[call->comm]) {
+        group_bind(mpi_handle_at(args[call->comm], 0), NULL);
+    }
+    return pass(next, args);
+}
+
+/* Each function that completes a request sets its handle to null. */
+static int on_completion(function *next, const word *args, const struct call *call)
+{
+    word requests = args[call->request];
+    int count = call->count ? (int)args[call->count] : 1;
+    if (!mpi_is_counting() || !requests || count < 1) {
+        return pass(next, args);
+    }
+    word few[FEW_REQUESTS];
+    word *before = count <= FEW_REQUESTS ? few : calloc((size_t)count, sizeof *before);
+    for (size_t i = 0; before && i < (size_t)count; i++) {
+        before[i] = mpi_handle_at(requests, i);
+    }
+    int error = pass_waiting(next, args);
+    for (size_t i = 0; before && i < (size_t)count; i++) {
+        if (mpi_handle_at(requests, i) == before[i]) {
+            continue;
+        }
+        if (error == MPI_SUCCESS) {
+            collective_complete(before[i]);
+        } else {
+            collective_forget(before[i]);
+        }
+    }
+    if (before != few) {
+        free(before);
+    }
+    return error;
+}
+
+/* ARITY_3(word) is three parameters, and ARITY_3() is their names. */
+// clang-format off
+// NOLINTBEGIN(bugprone-macro-parentheses): the argument is a type, or nothing.
+#define ARITY_1(type) type a1
+#define ARITY_2(type) ARITY_1(type), type a2
+#define ARITY_3(type) ARITY_2(type), type a3
+#define ARITY_4(type) ARITY_3(type), type a4
+#define ARITY_5(type) ARITY_4(type), type a5
+#define ARITY_6(type) ARITY_5(type), type a6
+#define ARITY_7(type) ARITY_6(type), type a7
+#define ARITY_8(type) ARITY_7(type), type a8
+#define ARITY_9(type) ARITY_8(type), type a9
+#define ARITY_10(type) ARITY_9(type), type a10
+#define ARITY_12(type) ARITY_10(type), type a11, type a12
+// NOLINTEND(bugprone-macro-parentheses)
+
+#define HOOK(name, arity, handler, ...)                                                            \
+    INTERPOSE int name(ARITY_##arity(word));                                                       \
+    int name(ARITY_##arity(word))                                                                  \
+    {                                                                                              \
+        static _Atomic(void *) cache;                                                              \
+        static const struct call call = {__VA_ARGS__};                                             \
+        const word args[1 + MAX_ARGUMENTS] = {0, ARITY_##arity()};                                 \
+        function *next = (function *)interpose_cached(&cache, #name);                              \
+        return next ? handler(next, args, &call) : MPI_ERR_OTHER;                                  \
+    }
+
+HOOK(MPI_Init,                 2, on_init, 0)
+HOOK(MPI_Init_thread,          4, on_init, 0)
+HOOK(MPI_Finalize,             1, on_finalize, 0) /* It takes none; a spare register is harmless. */
+
+HOOK(MPI_Allgather,            7, on_call, .kind = "all_gather",     .comm = 7)
+HOOK(MPI_Allgatherv,           8, on_call, .kind = "all_gather",     .comm = 8)
+HOOK(MPI_Allreduce,            6, on_call, .kind = "all_reduce",     .comm = 6)
+HOOK(MPI_Alltoall,             7, on_call, .kind = "all_to_all",     .comm = 7)
+HOOK(MPI_Alltoallv,            9, on_call, .kind = "all_to_all",     .comm = 9)
+HOOK(MPI_Alltoallw,            9, on_call, .kind = "all_to_all",     .comm = 9)
+HOOK(MPI_Barrier,              1, on_call, .kind = "barrier",        .comm = 1)
+HOOK(MPI_Bcast,                5, on_call, .kind = "broadcast",      .comm = 5)
+HOOK(MPI_Exscan,               6, on_call, .kind = "scan",           .comm = 6)
+HOOK(MPI_Gather,               8, on_call, .kind = "gather",         .comm = 8)
+HOOK(MPI_Gatherv,              9, on_call, .kind = "gather",         .comm = 9)
+HOOK(MPI_Reduce,               7, on_call, .kind = "reduce",         .comm = 7)
+HOOK(MPI_Reduce_scatter,       6, on_call, .kind = "reduce_scatter", .comm = 6)
+HOOK(MPI_Reduce_scatter_block, 6, on_call, .kind = "reduce_scatter", .comm = 6)
+HOOK(MPI_Scan,                 6, on_call, .kind = "scan",           .comm = 6)
+HOOK(MPI_Scatter,              8, on_call, .kind = "scatter",        .comm = 8)
+HOOK(MPI_Scatterv,             9, on_call, .kind = "scatter",        .comm = 9)
+
+HOOK(MPI_Iallgather,            8, on_call, .kind = "all_gather",     .comm = 7, .request = 8)
+HOOK(MPI_Iallgatherv,           9, on_call, .kind = "all_gather",     .comm = 8, .request = 9)
+HOOK(MPI_Iallreduce,            7, on_call, .kind = "all_reduce",     .comm = 6, .request = 7)
+HOOK(MPI_Ialltoall,             8, on_call, .kind = "all_to_all",     .comm = 7, .request = 8)
+HOOK(MPI_Ialltoallv,           10, on_call, .kind = "all_to_all",     .comm = 9, .request = 10)
+HOOK(MPI_Ibarrier,              2, on_call, .kind = "barrier",        .comm = 1, .request = 2)
+HOOK(MPI_Ibcast,                6, on_call, .kind = "broadcast",      .comm = 5, .request = 6)
+HOOK(MPI_Igather,               9, on_call, .kind = "gather",         .comm = 8, .request = 9)
+HOOK(MPI_Igatherv,             10, on_call, .kind = "gather",         .comm = 9, .request = 10)
+HOOK(MPI_Ireduce,               8, on_call, .kind = "reduce",         .comm = 7, .request = 8)
+HOOK(MPI_Ireduce_scatter,       7, on_call, .kind = "reduce_scatter", .comm = 6, .request = 7)
+HOOK(MPI_Ireduce_scatter_block, 7, on_call, .kind = "reduce_scatter", .comm = 6, .request = 7)
+HOOK(MPI_Iscatter,              9, on_call, .kind = "scatter",        .comm = 8, .request = 9)
+HOOK(MPI_Iscatterv,            10, on_call, .kind = "scatter",        .comm = 9, .request = 10)
+
+HOOK(MPI_Send,             6, on_call, .to = 4,            .comm = 6)
+HOOK(MPI_Bsend,            6, on_call, .to = 4,            .comm = 6)
+HOOK(MPI_Rsend,            6, on_call, .to = 4,            .comm = 6)
+HOOK(MPI_Ssend,            6, on_call, .to = 4,            .comm = 6)
+HOOK(MPI_Recv,             7, on_call, .from = 4,          .comm = 6)
+HOOK(MPI_Mprobe,           5, on_call, .from = 1,          .comm = 3) /* mpi4py's recv waits here */
+HOOK(MPI_Sendrecv,        12, on_call, .to = 4, .from = 9, .comm = 11)
+HOOK(MPI_Sendrecv_replace, 9, on_call, .to = 4, .from = 6, .comm = 8)
+HOOK(MPI_Isend,            7, on_call, .to = 4,            .comm = 6, .request = 7)
+HOOK(MPI_Ibsend,           7, on_call, .to = 4,            .comm = 6, .request = 7)
+HOOK(MPI_Irsend,           7, on_call, .to = 4,            .comm = 6, .request = 7)
+HOOK(MPI_Issend,           7, on_call, .to = 4,            .comm = 6, .request = 7)
+HOOK(MPI_Irecv,            7, on_call, .from = 4,          .comm = 6, .request = 7)
+
+HOOK(MPI_Request_free, 1, on_completion, .request = 1)
+HOOK(MPI_Test,         3, on_completion, .request = 1)
+HOOK(MPI_Testall,      4, on_completion, .request = 2, .count = 1)
+HOOK(MPI_Testany,      5, on_completion, .request = 2, .count = 1)
+HOOK(MPI_Testsome,     5, on_completion, .request = 2, .count = 1)
+HOOK(MPI_Wait,         2, on_completion, .request = 1)
+HOOK(MPI_Waitall,      3, on_completion, .request = 2, .count = 1)
+HOOK(MPI_Waitany,      4, on_completion, .request = 2, .count = 1)
+HOOK(MPI_Waitsome,     5, on_completion, .request = 2, .count = 1)
+
+HOOK(MPI_Cart_create,       6, on_call, .kind = "new_group", .comm = 1, .made = 6)
+HOOK(MPI_Cart_sub,          3, on_call, .kind = "new_group", .comm = 1, .made = 3)
+HOOK(MPI_Comm_create,       3, on_call, .kind = "new_group", .comm = 1, .made = 3)
+HOOK(MPI_Comm_dup,          2, on_call, .kind = "new_group", .comm = 1, .made = 2)
+HOOK(MPI_Comm_split,        4, on_call, .kind = "new_group", .comm = 1, .made = 4)
+HOOK(MPI_Comm_split_type,   5, on_call, .kind = "new_group", .comm = 1, .made = 5)
+HOOK(MPI_Comm_create_group, 4, on_call, .made = 4) /* Only the new members call it. */
+HOOK(MPI_Comm_disconnect,   1, on_free, .comm = 1)
+HOOK(MPI_Comm_free,         1, on_free, .comm = 1)
+// clang-format on
