@@ -20,6 +20,7 @@ void evidence_thread_free(struct evidence_thread *thread)
     free(thread->wchan);
     evidence_stack_free(&thread->python);
     evidence_stack_free(&thread->native);
+    evidence_stack_free(&thread->steady);
     *thread = (struct evidence_thread){0};
 }
 

@@ -10,7 +10,7 @@
 
 #include "base/alloc.h"
 
-/* As the kernel sees a thread. A process has the gravest state of its threads. */
+/* As the kernel sees a thread. A process has the state of its main thread. */
 enum task_state {
     TASK_UNKNOWN,
     TASK_GONE,
@@ -41,6 +41,9 @@ struct evidence_thread {
     bool holds_gil;
     struct evidence_stack python;
     struct evidence_stack native;
+    /* Of a running thread: the Python frames that nearly all of many samples
+     * shared, without lines. The innermost holds the loop. */
+    struct evidence_stack steady;
 };
 
 struct evidence_process {

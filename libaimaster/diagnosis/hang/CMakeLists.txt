@@ -1,0 +1,2 @@
+add_library(hang STATIC evidence.c finding.c frames.c judge.c names.c render.c suspects.c waits.c)
+target_link_libraries(hang PUBLIC base)

@@ -1,0 +1,46 @@
+/* Those who could be to blame: ranks, instances with no rank, and ranks that a
+ * launcher started but that never attached. A launcher itself is none. */
+#pragma once
+
+#include "diagnosis/hang/frames.h"
+#include "diagnosis/hang/names.h"
+
+struct suspect {
+    const struct evidence_subject *subject;
+    const struct evidence_process *process; /* the one that trains, or NULL */
+    int32_t rank;
+    bool attached;
+    enum activity activity;
+
+    /* Set by waits_trace. */
+    const struct evidence_collective *call;   /* one that it has in flight */
+    bool held_up;                             /* some member has not entered `call` */
+    const struct evidence_collective *missed; /* another's call that waits for this one */
+    uint64_t missed_number;
+    const struct suspect *missed_by;
+    bool in_cycle; /* of ranks that wait for each other, and for nobody else */
+
+    bool culprit;
+};
+
+struct suspects {
+    struct suspect *items; /* as name_compare orders them */
+    size_t count;
+    size_t unseen; /* ranks of the job of which there is no evidence */
+};
+
+void suspects_find(const struct evidence *evidence, struct suspects *out);
+
+/* NULL if there is none. */
+struct suspect *suspects_by_rank(const struct suspects *suspects, int32_t rank);
+
+/* Its training is over. */
+bool suspect_is_done(const struct suspect *suspect);
+
+/* By its counters, its stack, or the way it died. */
+bool suspect_is_waiting(const struct suspect *suspect);
+
+static inline struct name suspect_name(const struct suspect *suspect)
+{
+    return (struct name){suspect->subject, suspect->rank};
+}

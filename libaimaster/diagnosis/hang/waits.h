@@ -1,0 +1,10 @@
+/* Who waits for whom, by the counters of collectives. */
+#pragma once
+
+#include "diagnosis/hang/suspects.h"
+
+/* Fills in each suspect's calls, and marks one cycle if there is any. */
+void waits_trace(struct suspects *suspects);
+
+/* A send or a receive, as opposed to a call of a whole group. */
+bool waits_is_point_to_point(const struct evidence_collective *call);
