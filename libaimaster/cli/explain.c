@@ -9,9 +9,7 @@
 
 #include "base/alloc.h"
 #include "base/text.h"
-#include "diagnosis/transcript.h"
-
-enum { READ_SIZE = 256 * 1024 };
+#include "diagnosis/skim.h"
 
 /* Returns 0 or an errno. */
 static int read_log(const char *path, struct transcript *transcript)
@@ -21,16 +19,19 @@ static int read_log(const char *path, struct transcript *transcript)
     if (fd < 0) {
         return errno;
     }
-    char *buffer = alloc(READ_SIZE);
+    struct skim *skim = skim_new(transcript);
     int error = 0;
-    for (ssize_t size; !error && (size = read(fd, buffer, READ_SIZE)) != 0;) {
-        if (size > 0) {
-            transcript_feed(transcript, buffer, (size_t)size);
+    for (ssize_t size = 1; size != 0 && !error;) {
+        size_t capacity;
+        char *room = skim_room(skim, &capacity);
+        size = read(fd, room, capacity);
+        if (size >= 0) {
+            skim_add(skim, (size_t)size);
         } else if (errno != EINTR) {
             error = errno;
         }
     }
-    free(buffer);
+    skim_finish(skim);
     if (!is_input) {
         close(fd);
     }
@@ -48,13 +49,13 @@ static json_t *json_text(const char *text)
     return string;
 }
 
-static json_t *json_summary(const struct diagnosis *diagnosis)
+static json_t *json_summary(const struct diagnosis *diagnosis, const char *label)
 {
     char rank[32] = "";
     if (diagnosis->rank >= 0) {
         snprintf(rank, sizeof rank, "rank %d: ", diagnosis->rank);
     }
-    char *text = alloc_printf("%s%s%s%s", rank, diagnosis->error,
+    char *text = alloc_printf("%s%s%s%s%s%s", label, *label ? ": " : "", rank, diagnosis->error,
                               *diagnosis->location ? ", at " : "", diagnosis->location);
     json_t *summary = json_text(text);
     free(text);
@@ -80,10 +81,10 @@ static json_t *build_document(const struct explain_request *request,
                               json_pack("{sI so}", "line", (json_int_t)grounds->lines[i].number,
                                         "text", json_text(grounds->lines[i].text)));
     }
-    json_t *document =
-        json_pack("{si ss ss ss ss so}", "format", 1, "category", diagnosis->category, "verdict",
-                  verdict_name(diagnosis->verdict), "role", blame_name(diagnosis->blame),
-                  "fingerprint", diagnosis->fingerprint, "summary", json_summary(diagnosis));
+    json_t *document = json_pack(
+        "{si ss ss ss ss so}", "format", 1, "category", diagnosis->category, "verdict",
+        verdict_name(diagnosis->verdict), "role", blame_name(diagnosis->blame), "fingerprint",
+        diagnosis->fingerprint, "summary", json_summary(diagnosis, grounds->writer.label));
     json_object_set_new(document, "rank",
                         diagnosis->rank < 0 ? json_null() : json_integer(diagnosis->rank));
     json_object_set_new(document, "location", json_text(diagnosis->location));

@@ -98,7 +98,7 @@ static void explain_status(struct fault *fault, const struct death *death)
     }
 }
 
-static void describe(const struct fault *fault, struct diagnosis *out)
+static void describe(const struct fault *fault, int exit_code, struct diagnosis *out)
 {
     out->verdict = fault->meaning.verdict;
     out->blame = fault->meaning.blame;
@@ -111,7 +111,7 @@ static void describe(const struct fault *fault, struct diagnosis *out)
     } else {
         TEXT_COPY(out->error, fault->headline.text);
     }
-    uint64_t hash = fault_fingerprint(fault);
+    uint64_t hash = fault_fingerprint(fault, exit_code);
     snprintf(out->fingerprint, sizeof out->fingerprint, "%08" PRIx32,
              (uint32_t)(hash ^ hash >> 32));
 }
@@ -150,6 +150,7 @@ void conclude(const struct reading *reading, const struct death *death, struct d
     if (mention && (!is_found(&fault) || fault.status) && !by_signal) {
         take_line(&fault, &mention->line);
     }
+    grounds->writer = fault.writer;
     add_ground(grounds, &fault.frame);
     add_ground(grounds, &fault.headline);
     add_ground(grounds, &fault.detail);
@@ -161,7 +162,7 @@ void conclude(const struct reading *reading, const struct death *death, struct d
                status_meaning(death->exit_code).verdict == VERDICT_FATAL) {
         fault.meaning = status_meaning(death->exit_code);
     }
-    describe(&fault, out);
+    describe(&fault, death->exit_code, out);
     if (mention) {
         out->verdict = fatal ? VERDICT_FATAL : VERDICT_RETRY;
         grounds->keyword = mention->keyword;

@@ -41,6 +41,7 @@ struct diagnosis {
     char location[160];  /* the innermost frame of the user's code, or empty */
 };
 
+/* Not for two threads at once: patterns are compiled on first use, and shared. */
 void diagnose(const struct death *death, struct diagnosis *out);
 
 /* What to try next about an error of that category, or NULL. */

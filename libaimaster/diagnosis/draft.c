@@ -31,6 +31,7 @@ static void settle_chain(struct draft *draft)
     }
     fault->start = draft->earlier.start;
     fault->end = last.end;
+    fault->introduced = draft->earlier.introduced;
     bool inherits = last.certainty == CERTAINTY_LOGGED || draft->earlier.certainty > last.certainty;
     fault->certainty = inherits ? draft->earlier.certainty : last.certainty;
     if (!fault->location[0]) {
@@ -112,12 +113,13 @@ static bool take_frame(struct draft *draft, const struct line *line)
 
 /* Any name may be an exception's, but an indented line is source code unless it
  * is plainly one, as in torchrun's summary and in exception groups. */
-static const char *find_headline(const struct draft *draft, const struct line *line)
+static const char *match_headline(const struct draft *draft, const struct line *line)
 {
     static struct pattern headline = {
         .source =
             "^(?|((?:[\\w<>]+\\.)*+(?:[A-Z_]\\w*[a-z]\\w*|(?<=\\.)\\w+)(?:\\(\\w+\\))?(?:: |:?$))"
-            "|[ |]*(" EXCEPTION_NAME "(?:: |:?$)))"};
+            "|[ |]*(" EXCEPTION_NAME "(?:: |:?$))"
+            "|(" EXCEPTION_NAME "  ))" /* another rank wrote before the colon */};
     size_t size = strlen(line->body);
     if (pattern_find(&headline, line->body) ||
         (draft->margin > 0 && draft->margin < size &&
@@ -127,13 +129,29 @@ static const char *find_headline(const struct draft *draft, const struct line *l
     return NULL;
 }
 
-static bool take_in_traceback(struct draft *draft, const struct line *line)
+/* "Epoch: 3" from another thread, or after a traceback that was cut off, is no exception. */
+static const char *find_headline(const struct draft *draft, const struct line *line,
+                                 struct place place)
+{
+    const char *text = line->level == LEVEL_WARNING ? NULL : match_headline(draft, line);
+    if (!text) {
+        return NULL;
+    }
+    size_t name_size = strcspn(text, ":");
+    bool is_plain =
+        memchr(text, '.', name_size) || (phrases_find(text, name_size).marks & MARK_TROUBLE);
+    bool is_next = place.ordinary == draft->fault.end.ordinary && draft->fault.frames > 0;
+    return is_plain || (is_next && !(phrases_find(text, name_size).marks & MARK_PROGRESS)) ? text
+                                                                                           : NULL;
+}
+
+static bool take_in_traceback(struct draft *draft, const struct line *line, struct place place)
 {
     struct fault *fault = &draft->fault;
     if (take_frame(draft, line)) {
         return true;
     }
-    const char *text = line->level == LEVEL_WARNING ? NULL : find_headline(draft, line);
+    const char *text = find_headline(draft, line, place);
     if (text) {
         fault_name_exception(fault, line, text);
         if (fault->exception == EXCEPTION_GENERAL && (line->found.marks & MARK_STATUS)) {
@@ -170,10 +188,12 @@ static bool take_in_message(struct draft *draft, const struct line *line)
     }
     uint64_t detail = fault->detail.number;
     fault_refine(fault, line->found.match, line->number, line->body);
+    if (!indented && !strstr(line->body, "Detected at node")) {
+        fault_complete(fault, line);
+    }
     /* Any other line may be the program going on, and must count as that. */
     return fault->detail.number != detail ||
-           (!(marks & MARK_STATUS) && (indented || line->from_hook) &&
-            (!(marks & MARK_PROGRESS) || fault->certainty == CERTAINTY_FINAL));
+           (!(marks & MARK_STATUS) && (indented || line->from_hook) && !line_shows_progress(line));
 }
 
 static bool take_in_stack(struct draft *draft, const struct line *line)
@@ -189,15 +209,18 @@ static bool take_in_stack(struct draft *draft, const struct line *line)
 bool draft_take(struct draft *draft, const struct line *line, struct place place)
 {
     bool taken = false;
-    if (line->found.marks & (MARK_CONTEXT | MARK_CAUSE)) {
+    if (line->found.marks & (MARK_CONTEXT | MARK_CAUSE | MARK_INNER)) {
         settle_chain(draft);
+        if ((line->found.marks & MARK_INNER) && draft->fault.exception == EXCEPTION_GENERAL) {
+            draft->fault.headline.number = 0;
+        }
         draft->raised_from = line->found.marks & MARK_CAUSE;
         draft->state = DRAFT_CHAINED;
         return true;
     }
     switch (draft->state) {
     case DRAFT_FRAMES:
-        taken = take_in_traceback(draft, line);
+        taken = take_in_traceback(draft, line, place);
         break;
     case DRAFT_MESSAGE:
         taken = take_in_message(draft, line);
@@ -211,7 +234,8 @@ bool draft_take(struct draft *draft, const struct line *line, struct place place
         break;
     }
     /* An indented line after ordinary ones does not bring an old error back. */
-    if (taken && (draft->state == DRAFT_FRAMES || draft->fault.headline.number == line->number ||
+    if (taken && (draft->state == DRAFT_FRAMES || line->from_hook ||
+                  draft->fault.headline.number == line->number ||
                   draft->fault.detail.number == line->number)) {
         draft->fault.end = place;
     }

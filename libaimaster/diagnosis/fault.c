@@ -79,7 +79,7 @@ static void adopt(struct fault *fault, struct match match, const char *text)
 
 void fault_name(struct fault *fault, const struct line *line, const char *text)
 {
-    quote_set(&fault->headline, line->number, text);
+    quote_set(&fault->headline, line->number, text[strspn(text, " \t")] ? text : line->text);
     fault->meaning = unexplained;
     const struct signature *signature = line->found.match.signature;
     if (signature && !(signature->traits & TRAIT_WORDING)) {
@@ -94,6 +94,12 @@ static const struct exception_row *find_exception(const char *text)
     const char *name = dot ? dot + 1 : text;
     char spaced[48] = " ";
     size_t size = (size_t)(end - name);
+    /* Ranks that fail together write "KeyErrorKeyError: : ". */
+    const char *first_end = memmem(name, size, "Error", strlen("Error"));
+    if (first_end && end - first_end > (ptrdiff_t)strlen("Error") &&
+        first_end[strlen("Error")] == *name) {
+        size = (size_t)(first_end - name) + strlen("Error");
+    }
     if (size + 3 > sizeof spaced) {
         return NULL;
     }
@@ -127,6 +133,15 @@ static bool message_outranks_type(const struct fault *fault, const struct findin
            found->match_at == text + strlen(value_error);
 }
 
+/* "socket timeout must be positive" has a library's words by chance. */
+static bool is_users_complaint(const struct fault *fault, const char *text)
+{
+    static struct pattern complaint = {
+        .source = "(?i)\\b(?:must|should (?:be|not)|unsupported|not (?:supported|allowed|set)|"
+                  "(?:invalid|unknown|missing|bad) (?:value|option|argument|key|setting|config))"};
+    return fault->raised_by_user && pattern_find(&complaint, text);
+}
+
 void fault_name_exception(struct fault *fault, const struct line *line, const char *text)
 {
     quote_set(&fault->headline, line->number, text);
@@ -138,6 +153,10 @@ void fault_name_exception(struct fault *fault, const struct line *line, const ch
         fault->meaning = row->meaning;
     } else if (found.match.signature) {
         adopt(fault, found.match, text);
+        if (fault->meaning.verdict == VERDICT_RETRY && is_users_complaint(fault, text)) {
+            fault->match = (struct match){0};
+            fault->meaning = unexplained;
+        }
     } else if (fault->frames > 0 && !fault->raised_by_user) {
         /* With no word of the world outside, a library is refusing what it was given. */
         fault->meaning = (struct meaning){CATEGORY_USER_CODE, VERDICT_FATAL, BLAME_ROOT};
@@ -165,12 +184,23 @@ void fault_refine(struct fault *fault, struct match match, uint64_t number, cons
         better = offered < fault->match.signature && (fault->meaning.verdict != VERDICT_FATAL ||
                                                       offered->meaning.verdict != VERDICT_RETRY);
     } else {
-        /* The line may be another thread's, unless the headline announces it. */
-        better = offered->meaning.verdict != VERDICT_RETRY || ends_in_colon(fault->headline.text);
+        /* The line may be another thread's, unless the headline announces it or is
+         * itself about the world outside. */
+        better = offered->meaning.verdict != VERDICT_RETRY || ends_in_colon(fault->headline.text) ||
+                 (fault->match.signature && fault->meaning.verdict == VERDICT_UNKNOWN &&
+                  !fault->raised_by_user);
     }
     if (better) {
         adopt(fault, match, text);
         quote_set(&fault->detail, number, text);
+    }
+}
+
+void fault_complete(struct fault *fault, const struct line *line)
+{
+    if (!fault->detail.number && ends_in_colon(fault->headline.text) &&
+        !fault_has(fault, TRAIT_WRAPPER)) {
+        quote_set(&fault->detail, line->number, line->body);
     }
 }
 

@@ -16,6 +16,7 @@ enum certainty {
 /* A place in the output, in the signs of life before it. */
 struct place {
     uint64_t line;     /* lines of any kind, each redraw of a progress bar included */
+    uint64_t telling;  /* the last of them that was not noise */
     uint64_t ordinary; /* those that are neither noise nor part of an error */
     uint64_t progress; /* those of them that show training */
 };
@@ -47,6 +48,7 @@ struct fault {
     struct place start, end;
     int status;          /* for a report of how a process ended, as a shell gives it */
     int frames;          /* of its traceback */
+    bool introduced;     /* a logger's line came just before it */
     bool in_library;     /* the innermost frame is not the user's */
     bool raised_by_user; /* the innermost frame is the user's `raise` */
     struct quote headline;
@@ -69,8 +71,11 @@ void fault_name_exception(struct fault *fault, const struct line *line, const ch
 /* Offers a line that may say more than the headline did. */
 void fault_refine(struct fault *fault, struct match match, uint64_t number, const char *text);
 
+/* Offers a line as the message of a headline that ends in a colon. */
+void fault_complete(struct fault *fault, const struct line *line);
+
 /* Of two chained exceptions, whether the earlier is the one to report. */
 bool fault_explains(const struct fault *earlier, const struct fault *later, bool raised_from);
 
 /* Equal for the same error, whatever its pids, addresses, times and sizes. */
-uint64_t fault_fingerprint(const struct fault *fault);
+uint64_t fault_fingerprint(const struct fault *fault, int exit_code);

@@ -49,7 +49,7 @@ static bool strikes_anywhere(const struct fault *fault)
            (category != CATEGORY_UNKNOWN || fault->meaning.blame != BLAME_ROOT);
 }
 
-uint64_t fault_fingerprint(const struct fault *fault)
+uint64_t fault_fingerprint(const struct fault *fault, int exit_code)
 {
     static struct pattern code = {.source = CODE "|\\b[A-Z]+_(?:STATUS|ERROR)_[A-Z_]+|"
                                                  "(?<=by signal: )\\w+|(?<=CUDA error: )[a-z ]+"};
@@ -64,6 +64,12 @@ uint64_t fault_fingerprint(const struct fault *fault)
     /* It surfaces at whatever call comes next. */
     if (fault->match.signature && pattern_find(&gpu_assertion, text)) {
         return hash_span(hash, pattern_group(&gpu_assertion, 0));
+    }
+    /* A plain program's last error line may be the same for many reasons. */
+    if (fault->certainty == CERTAINTY_LOGGED && fault->exception == EXCEPTION_NONE &&
+        !fault->match.signature) {
+        char status = (char)exit_code;
+        hash = text_hash(hash, &status, 1);
     }
     hash = hash_location(hash, fault->location);
     bool is_key = strncmp(text, "KeyError: ", strlen("KeyError: ")) == 0 && !strstr(text, " at 0x");

@@ -51,7 +51,7 @@ static struct pattern prefix = {
         "|()()()()\\[ ?(" LEVELS ")\\b[^\\]]*\\]:? ?"         /* loggers */
         "|()()()()(?:[-|] )?(" LEVELS ")(?::[\\w.]+:|:? *[-|] |: | +)"
         "|\\[?(?:\\d{4}[-/]\\d\\d[-/]\\d\\d[T _])?\\d\\d:\\d\\d:\\d\\d[\\d.,:+Z-]*\\]?(?: |$)?"
-        "|(?:- [\\w.]+ (?=- )|std(?:out|err) F )" /* a logger's name, CRI */
+        "|(?:- [\\w.]+ (?=- )|std(?:out|err) F(?: |$))" /* a logger's name, CRI */
         "|\\[(?!Errno|enforce)[\\w .:,/-]{1,80}\\](?:: ?| |(?=\\[)|$)"
         "| *(?:[^|]{0,60}: +)?\\d+%\\|[^\\]]*\\]" /* a progress bar */
         "|\\xef\\xbb\\xbf|\\xff\\xfe|\\xfe\\xff|\\^C)"};
@@ -73,6 +73,9 @@ static void take_prefix(struct line *line)
     }
     tag = pattern_group(&prefix, GROUP_TAG);
     if (tag.size > 0) {
+        if (!line->writer.tag && (size_t)tag.size < sizeof line->writer.label) {
+            memcpy(line->writer.label, tag.start, (size_t)tag.size);
+        }
         line->writer.tag = text_hash(line->writer.tag + 1, tag.start, (size_t)tag.size);
     }
     struct span level = pattern_group(&prefix, GROUP_LEVEL);
@@ -96,6 +99,12 @@ void line_parse(struct line *line)
     if ((line->found.marks & MARK_WARNING) && pattern_find(&python_warning, line->body)) {
         line->level = LEVEL_WARNING;
     }
+}
+
+bool line_shows_progress(const struct line *line)
+{
+    const char *text = line->body && *line->body ? line->body : line->text;
+    return (line->found.marks & MARK_PROGRESS) && strpbrk(text, "0123456789");
 }
 
 bool writers_differ(struct writer a, struct writer b)

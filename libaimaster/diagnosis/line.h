@@ -9,8 +9,9 @@ enum level { LEVEL_NONE, LEVEL_WARNING /* or lower */, LEVEL_ERROR, LEVEL_FATAL 
 
 /* Who wrote a line, in a log that merges several processes. */
 struct writer {
-    uint64_t tag; /* a hash of the launcher's label, or 0 */
-    int rank;     /* or -1 */
+    char label[32]; /* the outermost that a launcher gave it: "worker-1" */
+    uint64_t tag;   /* a hash of all its labels, or 0 */
+    int rank;       /* or -1 */
 };
 
 struct line {
@@ -30,6 +31,8 @@ struct line {
 size_t line_clean(char *text, size_t size);
 
 void line_parse(struct line *line);
+
+bool line_shows_progress(const struct line *line);
 
 /* Whether the two are known to be different processes. */
 bool writers_differ(struct writer a, struct writer b);

@@ -4,17 +4,19 @@
 
 const struct mark_row mark_rows[] = {
     {MARK_TRACEBACK, "Traceback (most recent call last)"},
+    {MARK_INNER, "terminated with the following error"},
     {MARK_CONTEXT, "During handling of the above exception"},
     {MARK_CAUSE, "The above exception was the direct cause"},
 
-    {MARK_DEATH, "what():|watchdog thread terminated with exception|Check failed:|panicked at|"
-                 "Terminating process because|Fatal error in *error stack|Fatal error in PMPI|"
-                 "Fatal error in MPI|LLVM ERROR:|Attempting to fetch value instead of handling"},
+    {MARK_DEATH,
+     "what():|watchdog thread terminated with exception|Check failed:|Non-OK-status:|panicked at|"
+     "Terminating process because|Fatal error in *error stack|Fatal error in PMPI|"
+     "Fatal error in MPI|LLVM ERROR:|Attempting to fetch value instead of handling"},
 
     /* torchrun, torch.multiprocessing, DeepSpeed, Lightning and subprocess */
     {MARK_STATUS, "failed (exitcode:|exitcode  :|rank      :|got signal:|terminated with signal|"
                   "terminated with exit code|terminated with code|exits with return code|"
-                  "died with <Signals|returned non-zero exit status"},
+                  "died with <Signals|returned non-zero exit status|exited with non-zero status "},
     /* Open MPI, MPICH, Horovod, Slurm and Paddle */
     {MARK_STATUS, "exited on signal|Exit code:|exit string:|Caught signal|exit with status code|"
                   "srun: error:*task|is detected by the operating system"},
@@ -39,11 +41,12 @@ const struct mark_row mark_rows[] = {
                  "To enable traceback see|Primary job *terminated normally|"
                  "non-zero exit code. Per user-direction|detected that one or more processes|"
                  "job to be terminated. The first process|Process name:|End of error message|"
+                 "libc.so.6(|"
                  "Process received signal|Signal code:|Failing at address:|ORTE_ERROR_LOG|"
                  "more process*sent help message|orte_base_help_aggregate|"
                  "BAD TERMINATION OF ONE|MPI_ERRORS_ARE_FATAL|Job step aborted|"
                  "srun: Terminating|srun: launch/slurm|srun: Force Terminated|STEP * CANCELLED AT|"
-                 "terminated with the following error|aimaster: "},
+                 "aimaster: "},
     /* Alarming, and printed by healthy jobs */
     {MARK_NOISE, "Unable to register cu|computation placer already registered|"
                  "Could not load dynamic library|failed call to cuInit|TF-TRT Warning|"
@@ -60,6 +63,7 @@ const struct mark_row mark_rows[] = {
                    "StopIteration"},
     {MARK_PROGRESS, "step|epoch|iter|loss|batch|it/s|s/it|samples/s|tokens/s"},
     {MARK_WARNING, "warn|info|debug"},
+    {MARK_NATIVE, ".cc:|.cpp:"},
     {MARK_NCCL, "NCCL WARN"},
 };
 

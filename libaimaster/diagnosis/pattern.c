@@ -25,13 +25,18 @@ static void compile(struct pattern *pattern)
     pcre2_jit_compile(pattern->code, PCRE2_JIT_COMPLETE);
 }
 
-bool pattern_find(struct pattern *pattern, const char *text)
+bool pattern_find_in(struct pattern *pattern, const char *bytes, size_t size)
 {
     compile(pattern);
-    pattern->subject = text;
-    pattern->groups = pcre2_match(pattern->code, (PCRE2_SPTR)text, PCRE2_ZERO_TERMINATED, 0, 0,
-                                  pattern->match, NULL);
+    pattern->subject = bytes;
+    pattern->groups =
+        pcre2_match(pattern->code, (PCRE2_SPTR)bytes, size, 0, 0, pattern->match, NULL);
     return pattern->groups > 0;
+}
+
+bool pattern_find(struct pattern *pattern, const char *text)
+{
+    return pattern_find_in(pattern, text, PCRE2_ZERO_TERMINATED);
 }
 
 struct span pattern_group(const struct pattern *pattern, int group)

@@ -21,6 +21,7 @@ struct span {
 };
 
 bool pattern_find(struct pattern *pattern, const char *text);
+bool pattern_find_in(struct pattern *pattern, const char *bytes, size_t size);
 
 /* A group of the last successful pattern_find(). */
 struct span pattern_group(const struct pattern *pattern, int group);

@@ -23,6 +23,11 @@ static char lower(char letter)
     return (char)(letter >= 'A' && letter <= 'Z' ? letter + ('a' - 'A') : letter);
 }
 
+static bool is_small_letter(char letter)
+{
+    return letter >= 'a' && letter <= 'z';
+}
+
 static uint16_t *bucket_of(const char *text)
 {
     uint32_t key;
@@ -106,8 +111,7 @@ struct findings phrases_find(const char *text, size_t size)
         if (!*bucket_of(text + i)) {
             continue;
         }
-        bool inside_word = i > 0 && lower(text[i - 1]) >= 'a' && lower(text[i - 1]) <= 'z';
-        if (!inside_word || lower(text[i]) != text[i]) {
+        if (i == 0 || !is_small_letter(text[i]) || !is_small_letter(lower(text[i - 1]))) {
             find_at(text + i, &found);
         }
     }

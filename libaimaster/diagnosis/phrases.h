@@ -25,7 +25,9 @@ enum mark {
     MARK_TROUBLE = 1 << 10,  /* has a word that error messages have */
     MARK_PROGRESS = 1 << 11, /* has a word that training logs have */
     MARK_WARNING = 1 << 12,  /* may be logged below the level of an error */
-    MARK_NCCL = 1 << 13,     /* NCCL logs its errors as warnings */
+    MARK_NATIVE = 1 << 13,   /* may have the prefix of a C++ logger */
+    MARK_INNER = 1 << 14,    /* another process's traceback follows */
+    MARK_NCCL = 1 << 15,     /* NCCL logs its errors as warnings */
 };
 
 struct mark_row {

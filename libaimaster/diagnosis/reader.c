@@ -81,6 +81,7 @@ static void start_traceback(struct reader *reader, struct draft *draft, const st
     }
     draft = continues ? draft : new_draft(reader, draft);
     draft_start_traceback(draft, line, reader->place, certainty);
+    draft->fault.introduced = !continues && reader->herald != HERALD_NONE;
     draft->warned =
         !continues && (reader->herald == HERALD_WARNING || line->level == LEVEL_WARNING);
 }
@@ -136,6 +137,12 @@ static unsigned traits_of(const struct line *line)
     return signature ? signature->traits : TRAIT_WORDING;
 }
 
+static bool is_echo(const struct line *line)
+{
+    const struct signature *signature = line->found.match.signature;
+    return signature && signature->meaning.blame == BLAME_VICTIM;
+}
+
 /* An exception whose traceback is lost, or an error that is known to be a death. */
 static bool read_death(struct reader *reader, struct draft *draft, const struct line *line)
 {
@@ -156,6 +163,9 @@ static bool read_death(struct reader *reader, struct draft *draft, const struct 
     } else {
         const char *what = strstr(line->body, "what():");
         fault_name(&fault, line, what ? what + strlen("what():") : line->body);
+        if (!fault.match.signature) {
+            fault.meaning.category = CATEGORY_CRASH;
+        }
     }
     open_draft(reader, draft, &fault, DRAFT_MESSAGE);
     return true;
@@ -183,7 +193,7 @@ static void add_line(struct reader *reader, const struct line *line, enum certai
 static void count_ordinary(struct reader *reader, const struct line *line)
 {
     reader->place.ordinary++;
-    if (!(line->found.marks & MARK_PROGRESS) || !strpbrk(line->text, "0123456789")) {
+    if (!line_shows_progress(line)) {
         return;
     }
     reader->place.progress++;
@@ -221,7 +231,8 @@ static bool read_plain(struct reader *reader, struct draft *draft, const struct 
 {
     unsigned marks = line->found.marks;
     bool quiet = line->level == LEVEL_WARNING && !(marks & MARK_NCCL);
-    if (traits_of(line) & TRAIT_QUIET) {
+    /* It counts if nothing else does, and is no sign of life. */
+    if (quiet && is_echo(line)) {
         add_line(reader, line, CERTAINTY_HANDLED);
         return false;
     }
@@ -229,19 +240,22 @@ static bool read_plain(struct reader *reader, struct draft *draft, const struct 
         read_report(reader, draft, line)) {
         return true;
     }
-    if ((marks & MARK_NOISE) && !(traits_of(line) & TRAIT_DEADLY)) {
+    if ((marks & MARK_NOISE) && !(marks & MARK_DEATH) && !(traits_of(line) & TRAIT_DEADLY)) {
         return false;
     }
     if ((marks & MARK_HANDLED) && !(marks & MARK_DEATH) && !draft_find_exception(line)) {
         note_handled(reader, draft);
-        reader->place.ordinary++;
+        count_ordinary(reader, line);
+        if (!quiet && reads_like_error(line)) {
+            add_line(reader, line, CERTAINTY_HANDLED);
+        }
         return true;
     }
     if (!quiet && read_death(reader, draft, line)) {
         return true;
     }
     bool named = !(traits_of(line) & TRAIT_WORDING);
-    if (!named && is_decoration(line->body)) {
+    if (!named && !(marks & MARK_PROGRESS) && is_decoration(line->body)) {
         return *line->body == ' ' || *line->body == '\t';
     }
     if (!quiet && reads_like_error(line)) {
@@ -281,14 +295,25 @@ static bool is_routine(const struct reader *reader, const struct line *line)
 
 static bool is_plain_noise(const struct reader *reader, const struct line *line)
 {
-    unsigned telling = MARK_TRACEBACK | MARK_STATUS | MARK_RESTART | MARK_FORCED;
+    unsigned telling = MARK_TRACEBACK | MARK_DEATH | MARK_STATUS | MARK_RESTART | MARK_FORCED;
     return reader->place.line > reader->listen_until && (line->found.marks & MARK_NOISE) &&
-           !(line->found.marks & telling) && !(traits_of(line) & (TRAIT_DEADLY | TRAIT_QUIET));
+           !(line->found.marks & telling) && !(traits_of(line) & TRAIT_DEADLY);
 }
 
-bool reader_read(struct reader *reader, struct line *line)
+static enum herald herald_of(const struct line *line)
 {
-    reader->place.line++;
+    unsigned marks = line->found.marks;
+    if (marks & MARK_IGNORED) {
+        return HERALD_IGNORED;
+    }
+    if ((marks & MARK_HANDLED) || (line->level == LEVEL_WARNING && (marks & MARK_TROUBLE))) {
+        return HERALD_WARNING;
+    }
+    return line->level == LEVEL_ERROR ? HERALD_ERROR : HERALD_NONE;
+}
+
+static bool read_line(struct reader *reader, struct line *line)
+{
     line->found = phrases_find(line->text, line->size);
     if (is_plain_noise(reader, line)) {
         return false;
@@ -312,11 +337,16 @@ bool reader_read(struct reader *reader, struct line *line)
             reader->listen_until = reader->place.line + LISTEN_LINES;
         }
     }
-    unsigned marks = line->found.marks;
-    bool announces = (marks & MARK_HANDLED) ||
-                     (line->level == LEVEL_WARNING && counts && (marks & MARK_TROUBLE));
-    reader->herald = marks & MARK_IGNORED ? HERALD_IGNORED
-                     : announces          ? HERALD_WARNING
-                                          : HERALD_NONE;
+    reader->herald = counts ? herald_of(line) : HERALD_NONE;
     return counts;
+}
+
+bool reader_read(struct reader *reader, struct line *line)
+{
+    reader->place.line++;
+    bool telling = read_line(reader, line);
+    if (telling) {
+        reader->place.telling = reader->place.line;
+    }
+    return telling;
 }

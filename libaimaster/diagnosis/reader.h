@@ -10,6 +10,7 @@ enum { READER_DRAFTS = 16 };
 /* What a line says of a traceback right after it. */
 enum herald {
     HERALD_NONE,
+    HERALD_ERROR,   /* it may have been caught and logged */
     HERALD_WARNING, /* it was caught, unless it proves otherwise */
     HERALD_IGNORED, /* the interpreter itself dropped it */
 };

@@ -16,7 +16,8 @@
 const struct signature signatures[] = {
     {IS(UNKNOWN, UNKNOWN, UNKNOWN), TRAIT_WRAPPER,
      "ChildFailedError|ProcessRaisedException|RemoteTraceback|"
-     "Horovod detected that one or more processes|mpirun failed with exit code"},
+     "Horovod detected that one or more processes|mpirun failed with exit code|"
+     "RayTaskError"},
 
     /* Schedulers */
     {IS(PREEMPTED, RETRY, ROOT), TRAIT_DEADLY,
@@ -40,12 +41,15 @@ const struct signature signatures[] = {
      "distributed collective mismatch|Message truncated|collective mismatch error|"
      "expects same model across all ranks|appears not to match s*of the same param|"
      "Mismatched * tensor shapes|Mismatched data types|Mismatched collective operations|"
-     "disagreement between rank0 and rank|EI0005"},
+     "disagreement between rank0 and rank|EI0005|"
+     "Forward order differs across ranks|Collective*inconsistent|"
+     "Shape mismatch in the collective"},
     {IS(USER_CODE, FATAL, ROOT), TRAIT_DEADLY,
      "MPI_ERR_RANK|MPI_ERR_COUNT|MPI_ERR_TYPE|MPI_ERR_TAG|MPI_ERR_COMM|MPI_ERR_BUFFER|MPI_ERR_ROOT|"
      "MPI_ERR_OP|MPI_ERR_ARG|MPI_ERR_TRUNCATE|MPI_ERR_REQUEST|function was called before MPI_INIT|"
      "Fatal error in *MPI*: Invalid |Fatal error in internal_*: Invalid |"
-     "function was called after MPI_FINALIZE|AddressSanitizer:"},
+     "function was called after MPI_FINALIZE|AddressSanitizer:|"
+     "Assertion `*' failed"},
     {IS(USER_CODE, FATAL, ROOT), 0,
      "Expected to have finished reduction|Expected to mark a variable ready only once|"
      "Cannot re-initialize CUDA in forked|finished its bootstrapping phase|"
@@ -54,7 +58,10 @@ const struct signature signatures[] = {
      "Default process group has not been initialized|Horovod has not been initialized|"
      "initialize the default process group twice|out of resource: shared memory|"
      "std::out_of_range|std::invalid_argument|std::logic_error|std::length_error|"
-     "Assertion `*' failed"},
+     "event last recorded in a capturing stream|capturing stream has unjoined work|"
+     "capturing blocking stream|capture was not ended in the same stream|"
+     "too many blocks in cooperative launch|hlo verifier|RET_CHECK failure|"
+     "CheckpointError: torch.utils.checkpoint|torch._dynamo.exc.Unsupported"},
 
     /* Shared memory and other limits that will be as low next time */
     {IS(CONFIG, FATAL, ROOT), 0,
@@ -75,10 +82,12 @@ const struct signature signatures[] = {
      "Unable to determine the device handle for GPU|GPU is lost|GPU_IS_LOST|GpuIsLost|"
      "GPU requires reset|MPS server is not ready|MPS client has been terminated|"
      "MPS client failed to connect|double bit ECC|HBM MULTI BIT ECC|UCE ERROR|HCCS LINK ERROR|"
-     "code is 507010|code is 507053|code is 507054|code is 507056|TPU is already in use"},
+     "code is 507010|code is 507053|code is 507054|code is 507056|TPU is already in use|"
+     "TPU * is not HEALTHY"},
     {IS(GPU_HARDWARE, RETRY, UNKNOWN), 0,
      "Invalid access of peer GPU memory over nvlink|CUDA_ERROR_CONTAINED|code is 507055"},
-    {IS(GPU_HARDWARE, RETRY, ROOT), TRAIT_VAGUE, "CUDA error: unknown error"},
+    {IS(GPU_HARDWARE, RETRY, ROOT), TRAIT_VAGUE,
+     "CUDA error*unknown error|HIP error: unknown error|cuda runtime error*unknown error"},
     {IS(GPU_HARDWARE, UNKNOWN, ROOT), 0,
      "Cuda failure*unknown error|CUDA unknown error|CUDA_ERROR_UNKNOWN|hipErrorUnknown|"
      "CUDA driver initialization failed|nvmlInit*failed|Failed to initialize NVML: Unknown|"
@@ -89,7 +98,8 @@ const struct signature signatures[] = {
      "illegal memory access|illegal instruction was encountered|misaligned address|"
      "hardware stack error|invalid program counter|CUDA_ERROR_ILLEGAL|CUDA_ERROR_MISALIGNED|"
      "hipErrorIllegalAddress|code is 507011|code is 507014|code is 507015|code is 507018|"
-     "code is 507034|code is 507035|code is 507057|aicore exception|vector core exception"},
+     "code is 507034|code is 507035|code is 507057|aicore exception|vector core exception|"
+     "Core halted unexpectedly|Driver must be Open"},
 
     /* Memory */
     {IS(HOST_OOM, RETRY, ROOT), 0, "is killed by signal: Killed"},
@@ -125,7 +135,16 @@ const struct signature signatures[] = {
      "MisconfigurationException|Check batch related parameters|should be divisible by|"
      "is not divisible by|environment variable * expected, but not set|hydra.errors|"
      "omegaconf.errors|Error(s) in loading state_dict|Weights only load failed|"
-     "api_key not configured"},
+     "api_key not configured|"
+     "ss1.ss_family == ss2.ss_family|Could not find NET with id|"
+     "Could not find a path for pattern|NET/OFI Couldn't open|NET/OFI*failed: Invalid argument|"
+     "Error: network * not found|Failed to initialize any NET plugin|"
+     "the library was not initialized|DNN library initialization failed|ptxas exited with|"
+     "ptxas fatal|nvcc fatal|CppCompileError|Failed to find C compiler|named symbol not found|"
+     "API call is not supported in the installed|Check  notnull: Environment|failed to get ip|"
+     "call Start() first|Compile with USE_|Extension horovod.* has not been built|"
+     "no NVIDIA driver|CUDA Setup failed|only supports Ampere GPUs|"
+     "address family mismatch|unsupported gloo device"},
     {IS(CONFIG, FATAL, ROOT), TRAIT_DEADLY,
      "not enough slots available|unable to launch the specified application|"
      "unable to find the specified executable|has detected an attempt to run as root|"
@@ -134,7 +153,12 @@ const struct signature signatures[] = {
      "error: unrecognized arguments|error: the following arguments are required|error: argument |"
      "can't open file '|FATAL Flags parsing error|Invalid generic resource|"
      "Requested node configuration is not available|More processors requested than permitted|"
-     "execve(): |Could not override '|Error: No such option|Error: Missing option"},
+     "execve(): |Could not override '|Error: No such option|Error: Missing option|"
+     "Unable to layout tasks|Invalid account or account|Invalid partition name|"
+     "Invalid qos specification|Job violates accounting|"
+     "Memory specification can not be satisfied|Requested time limit is invalid|"
+     "was not built with SLURM|requested hosts are not included in the current allocation|"
+     "No executable was specified"},
 
     /* Storage */
     {IS(STORAGE, FATAL, ROOT), TRAIT_COMMON,
@@ -157,19 +181,24 @@ const struct signature signatures[] = {
      "Device or resource busy|Read-only file system|No locks available|unable to lock file|"
      "database is locked|Text file busy"},
 
-    /* The fabric */
+    /* The fabric. gloo's first connection fails alike for a wrong interface and a dead peer. */
+    {IS(NETWORK, UNKNOWN, UNKNOWN), 0, "connectFullMesh failed*no error|connect [127.0.1.1]"},
     {IS(NETWORK, RETRY, UNKNOWN), 0,
      "Got completion from peer|Got completion with error|async fatal event|"
      "RETRY_EXC_ERR|RETRY EXCEEDED ERROR|Transport retry count exceeded|"
      "ibv_modify_qp failed*timed out|NET/OFI*completed with error|socketStartConnect|"
      "socketPollConnect|Connect to *<*> failed|Software caused connection abort|"
-     "ssh: connect to host|kex_exchange_identification|connectFullMesh failed|"
-     "Endpoint timeout|Open MPI failed to TCP connect|code is 507904|EI0013"},
+     "ssh: connect to host|kex_exchange_identification|"
+     "Endpoint timeout|Open MPI failed to TCP connect|code is 507904|EI0013|"
+     "Got async event*error|Got async event*catastrophic|NET/OFI*Unresponsive receiver|"
+     "UCX  ERROR*Connection reset|Communication connection failure|"
+     "Socket timed out on send/recv"},
     {IS(NETWORK, RETRY, VICTIM), TRAIT_DEADLY,
      "lost communication with a remote daemon|ORTE daemon has unexpectedly failed|"
      "daemon died unexpectedly|does not know how to route a message"},
     {IS(NETWORK, RETRY, ROOT), 0,
-     "Address already in use|EADDRINUSE|server socket has failed to listen|EJ0003"},
+     "Address already in use|EADDRINUSE|server socket has failed to listen|EJ0003|"
+     "van.cc*bind failed|Could not start gRPC server"},
 
     /* A peer that is late */
     {IS(COLLECTIVE_TIMEOUT, RETRY, VICTIM), TRAIT_DEADLY,
@@ -185,10 +214,12 @@ const struct signature signatures[] = {
      "Barrier timed out|DEADLINE_EXCEEDED|DeadlineExceededError|"
      "stalled for longer than*shutdown|ranks are stalled*shutdown|"
      "Timed out waiting for * to start|EI0002|EI0006|code is 507046|code is 507047|"
-     "code is 507048|Notify register times out|Getting socket times out"},
+     "code is 507048|Notify register times out|Getting socket times out|"
+     "Termination timeout for*exceeded|timed out waiting for a rendezvous|"
+     "NCCL*communicator init*timeout"},
 
     /* A peer that is gone */
-    {IS(PEER_LOST, RETRY, VICTIM), TRAIT_QUIET,
+    {IS(PEER_LOST, RETRY, VICTIM), 0,
      "should dump\" flag on TCPStore|sendBytes failed on|recvValue* failed on"},
     {IS(PEER_LOST, RETRY, VICTIM), TRAIT_DEADLY,
      "peer process has unexpectedly disconnected|distributed service detected fatal errors"},
@@ -201,7 +232,13 @@ const struct signature signatures[] = {
      "Horovod has been shut down|stopped sending heartbeats|task:* heartbeat timeout|"
      "remote task has failed|unexpectedly tried to connect with a different incarnation|"
      "Shutdown barrier*failed|Coordination service*error from|Collective ops is aborted by|"
-     "Cluster check alive failed|MPI_ERR_PROC_FAILED|ActorDiedError|RayActorError"},
+     "Cluster check alive failed|MPI_ERR_PROC_FAILED|ActorDiedError|RayActorError|"
+     "Aborted: Session*is not found|ABORTED: Session*is not found|"
+     "RecvTensor expects a different device incarnation|Graph handle is not found|"
+     "Socket recv failed while polling|Connection closed by localRank|"
+     "worker job may have restarted|Received a dump signal|TCPStore*Connection reset by peer|"
+     "store->get(*got error: Connection reset|store->get(*got error: failed to recv|"
+     "RendezvousStateError"},
 
     /* Services: model hubs, object stores, trackers */
     {IS(CONFIG, FATAL, ROOT), 0,
@@ -223,7 +260,14 @@ const struct signature signatures[] = {
      "EndpointConnectionError|Max retries exceeded with url|FSTimeoutError|"
      "Temporary failure in name resolution|EOF occurred in violation of protocol|"
      "couldn't connect to 'http|Connection error, and we cannot find|urlopen error timed out|"
-     "Run initialization has timed out|Error communicating with wandb|socket.timeout:"},
+     "Run initialization has timed out|Error communicating with wandb|socket.timeout:|"
+     "Unable to connect to endpoint|Error executing an HTTP request: libcurl|"
+     "All * retry attempts failed|AWS Error NETWORK_CONNECTION|AWS Error SLOW_DOWN|"
+     "curlCode: 28|ServiceUnavailable|TooManyRequests|ResponseStreamingError|"
+     "ConnectionClosedError|Server Disconnected|Response ended prematurely|ServerTimeoutError|"
+     "ClientConnectorError|httpx.ConnectError|httpx.ReadError|Server error '50|"
+     "ClientResponseError: 50|ClientResponseError: 429|CAS service error|"
+     "DECRYPTION_FAILED_OR_BAD_RECORD_MAC|curl: (28)|curl: (56)|curl: (18)"},
     {IS(PEER_LOST, RETRY, VICTIM), TRAIT_COMMON, "RuntimeError: Connection reset by peer"},
     {IS(NETWORK, RETRY, UNKNOWN), TRAIT_COMMON,
      "Connection reset by peer|Connection refused|Connection timed out|No route to host|"
@@ -248,6 +292,7 @@ const struct signature signatures[] = {
     {IS(CRASH, UNKNOWN, ROOT), 0, "is killed by signal: "},
 
     /* Classes of errors */
+    {IS(UNKNOWN, UNKNOWN, UNKNOWN), TRAIT_VAGUE, "Clean shutdown is not currently implemented"},
     {IS(CONFIG, FATAL, ROOT), TRAIT_VAGUE,
      "ncclInvalidUsage|ncclInvalidArgument|NCCL error*invalid usage|nccl*failed: invalid usage|"
      "NCCL error*invalid argument"},
@@ -255,6 +300,7 @@ const struct signature signatures[] = {
      "ncclRemoteError|remote process exited or there was a network error|"
      "NCCL communicator was aborted|UnavailableError|UNAVAILABLE: |AbortedError|"
      "HorovodInternalError|DistNetworkError|DistStoreError"},
+    {IS(NETWORK, RETRY, UNKNOWN), TRAIT_VAGUE, "connectFullMesh failed"},
     {IS(NETWORK, UNKNOWN, UNKNOWN), TRAIT_VAGUE,
      "ncclSystemError|ncclInternalError|unhandled system error|NCCL error*internal error"},
     {IS(UNKNOWN, UNKNOWN, ROOT), TRAIT_VAGUE, "ncclUnhandledCudaError|unhandled cuda error"},
@@ -267,7 +313,8 @@ const struct signature signatures[] = {
      "CUBLAS_STATUS_|CUDNN_STATUS_|CUSOLVER_STATUS_|CUSPARSE_STATUS_|CUFFT_INTERNAL|"
      "HIPBLAS_STATUS_|miopenStatus|CUDA error|HIP error|Failed to get convolution algorithm|"
      "Unable to find a valid cuDNN algorithm|unable to find an engine|INTERNAL ASSERT FAILED|"
-     "NPU function error|ACL stream synchronize failed|The Inner error is reported"},
+     "NPU function error|OPS function error|ACL stream synchronize failed|The Inner error is "
+     "reported"},
     {IS(UNKNOWN, UNKNOWN, UNKNOWN), TRAIT_VAGUE,
      "DataLoader worker (pid(s)|Pin memory thread exited|DataLoader timed out|BrokenProcessPool|"
      "NCCL error|HCCL error|HCCL function error|DistBackendError|MPI_Abort|MPI_ERR_"},
@@ -282,6 +329,10 @@ const struct signature signatures[] = {
      "errors_impl.NotFoundError|PermissionDeniedError"},
 
     /* For an exception that nothing above names */
+    {IS(UNKNOWN, UNKNOWN, ROOT), TRAIT_WORDING,
+     "timed out|unable to connect|failed to connect|could not connect|heartbeat|try again|"
+     "temporarily|Aborted: |TimeoutError|"
+     "healthy|re-run|not ready|restart"},
     {IS(CONFIG, FATAL, ROOT), TRAIT_WORDING, "does not exist|not installed|pip install|not set"},
     {IS(USER_CODE, FATAL, ROOT), TRAIT_WORDING,
      "must |should |expected|expects|mismatch|not match|doesn't match|shape|size of|dimension|"
@@ -289,9 +340,10 @@ const struct signature signatures[] = {
      "not allowed|requires|required|invalid|missing|not found|not defined|"
      "inplace operation|second time|require grad|same device"},
     {IS(UNKNOWN, UNKNOWN, ROOT), TRAIT_WORDING,
-     "timeout|timed out|connect|socket|network|nccl|gloo|cuda|internal|unknown|unexpected|"
+     "timeout|connect|socket|network|nccl|gloo|cuda|internal|unknown|unexpected|"
      "unavailable|temporar|Broken pipe|EOFError|OSError|IOError|lost|died|killed|signal|"
-     "cancel|server|peer|driver|transient"},
+     "cancel|server|peer|driver|transient|"
+     "hccl|rccl|bind |grpc|download|remote|stall|deadlock|preempt|hardware|busy|retry|retries"},
 };
 
 const size_t signature_count = COUNT_OF(signatures);

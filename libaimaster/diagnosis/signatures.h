@@ -37,8 +37,7 @@ enum trait {
     TRAIT_WORDING = 1 << 3,
     /* It only passes on another process's error. */
     TRAIT_WRAPPER = 1 << 4,
-    /* It counts, if nothing else does, even when logged as a warning. */
-    TRAIT_QUIET = 1 << 5,
+
 };
 
 struct signature {

@@ -77,7 +77,7 @@ int status_reported(const char *text, int *rank)
     static struct pattern report = {
         .source =
             "(?:failed \\(exitcode:|^ *exitcode +:|^ *Exit code:|with (?:exit |status )?code|"
-            "with return code =|non-zero exit status) +(-?\\d{1,3})\\b"
+            "with return code =|non-zero (?:exit )?status) +(-?\\d{1,3})\\b"
             "|(?:got signal:|exited on signal|Caught signal|EXIT STRING:.*signal) (\\d\\d?)\\b"
             "|(?:terminated with signal |died with <Signals\\.|FatalError: `|"
             "^(?:Fatal Python error: |Signal: |srun: error: .*tasks? [\\d,-]+: |"

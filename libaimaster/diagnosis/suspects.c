@@ -126,6 +126,9 @@ static void add_report(struct suspects *suspects, const struct fault *fault)
 /* "Training failed" does not replace the line before it that says why. */
 static bool line_yields(const struct fault *first, const struct fault *next)
 {
+    if (next->certainty < first->certainty) {
+        return !is_near(first, next->start);
+    }
     return !is_near(first, next->start) || !first->match.signature || fault_is_specific(next) ||
            (!fault_is_specific(first) && next->match.signature) ||
            ordinary_between(first, next->start) > 2;
@@ -134,6 +137,9 @@ static bool line_yields(const struct fault *first, const struct fault *next)
 void suspects_add(struct suspects *suspects, const struct fault *fault)
 {
     bool is_line = fault->certainty < CERTAINTY_UNCAUGHT && fault->exception == EXCEPTION_NONE;
+    if (fault->certainty >= CERTAINTY_UNCAUGHT && fault->end.line > suspects->last_death) {
+        suspects->last_death = fault->end.line;
+    }
     if (fault->status) {
         add_report(suspects, fault);
     } else if (fault_has(fault, TRAIT_WRAPPER)) {
@@ -173,6 +179,9 @@ static bool is_open(const struct suspects *suspects, const struct fault *fault, 
                (fault->certainty > CERTAINTY_HANDLED || ordinary_between(fault, end) == 0);
     }
     bool lenient = suspects->merged || fault->certainty == CERTAINTY_FINAL;
+    if (!lenient && fault->meaning.verdict == VERDICT_RETRY) {
+        return !survived(fault, end);
+    }
     return progress_between(fault, end) <= (lenient ? MERGED_PROGRESS : FLUSHED_PROGRESS);
 }
 
@@ -254,7 +263,9 @@ static const struct fault *choose_alive(const struct suspects *all, struct place
 {
     const struct fault *faults[] = {&all->cause, &all->echo};
     for (size_t i = 0; i < 2; i++) {
-        if (faults[i]->certainty >= CERTAINTY_UNCAUGHT && ordinary_between(faults[i], end) == 0) {
+        bool died = faults[i]->certainty == CERTAINTY_FINAL ||
+                    (faults[i]->certainty == CERTAINTY_UNCAUGHT && !faults[i]->introduced);
+        if (died && ordinary_between(faults[i], end) == 0 && end.telling <= all->last_death) {
             return faults[i];
         }
     }

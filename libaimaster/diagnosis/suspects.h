@@ -10,6 +10,7 @@ struct suspects {
     struct fault report; /* a launcher's or shell's word on how a process ended */
     struct fault hint;   /* a library's error that was only logged */
     struct fault remark; /* any other line that reads like an error */
+    uint64_t last_death; /* the last line of any fault that was not caught */
     bool merged;         /* the log holds more than one process */
     bool forced;         /* a launcher has killed the survivors */
 };

@@ -91,6 +91,23 @@ void transcript_feed(struct transcript *transcript, const char *bytes, size_t si
     }
 }
 
+void transcript_skip(struct transcript *transcript, const char *bytes, size_t size)
+{
+    enum { STRIDE = 128 }; /* a loop of a fixed length is vectorised */
+    size_t at = 0;
+    for (; at + STRIDE <= size; at += STRIDE) {
+        unsigned char newlines = 0;
+        for (size_t i = 0; i < STRIDE; i++) {
+            newlines += bytes[at + i] == '\n';
+        }
+        transcript->newlines += newlines;
+    }
+    for (; at < size; at++) {
+        transcript->newlines += bytes[at] == '\n';
+    }
+    transcript->size = 0;
+}
+
 void transcript_finish(struct transcript *transcript, struct diagnosis *out,
                        struct grounds *grounds)
 {

@@ -8,6 +8,7 @@
 struct grounds {
     struct quote lines[4];
     size_t count;
+    struct writer writer;
     const char *keyword; /* the user's, if it decided the verdict */
 };
 
@@ -16,6 +17,9 @@ struct transcript;
 /* `death` must outlive the transcript. Its output is not read. */
 struct transcript *transcript_new(const struct death *death);
 void transcript_feed(struct transcript *transcript, const char *bytes, size_t size);
+
+/* Passes over bytes, counting only their lines. */
+void transcript_skip(struct transcript *transcript, const char *bytes, size_t size);
 
 /* Frees the transcript. */
 void transcript_finish(struct transcript *transcript, struct diagnosis *out,

@@ -1,0 +1,80 @@
+/* Every labelled log gives its label, but for the few listed here. */
+#include <stdio.h>
+#include <string.h>
+
+#include "base/alloc.h"
+#include "cases.h"
+
+static const struct {
+    const char *id;
+    const char *outcome;
+} departures[] = {
+    /* A process that exits 0 has succeeded. */
+    {"loguru-ansi-exit-0", "unknown none unknown"},
+    /* The verdict is right, and only a reader of the message knows the category or role. */
+    {"chinese-assert-path", "fatal user_code root"},
+    {"mxnet-5334", "unknown unknown root"},
+    {"paddleseg-2159", "fatal user_code root"},
+    {"trixie-58", "unknown unknown root"},
+    {"ofa-102", "unknown unknown root"},
+    /* The label rests on what the thread says: other jobs print the same for another reason. */
+    {"jax-7928", "unknown unknown root"},
+    {"paddleseg-3633", "retry gpu_hardware root"},
+    {"qebrain-2", "fatal storage root"},
+    {"arjunausers-21", "fatal config root"},
+    {"olmo-766", "fatal user_code root"},
+    {"transformers-20988", "fatal config root"},
+    {"tpu-inference-412", "unknown crash root"},
+    {"sglang-3226", "unknown network unknown"},
+    {"pytorch-15592", "unknown network unknown"},
+};
+
+static void expect_labels(const char *name)
+{
+    json_t *cases = cases_load(name);
+    for (size_t i = 0; i < json_array_size(cases); i++) {
+        const json_t *item = json_array_get(cases, i);
+        char label[64];
+        snprintf(label, sizeof label, "%s %s %s", case_text(item, "verdict"),
+                 case_text(item, "category"), case_text(item, "role"));
+        const char *expected = label;
+        for (size_t k = 0; k < COUNT_OF(departures); k++) {
+            if (strcmp(departures[k].id, case_text(item, "id")) == 0) {
+                expected = departures[k].outcome;
+            }
+        }
+        const char *got = outcome(diagnose_death(case_death(item), NULL));
+        cr_expect_str_eq(got, expected, "%s: \"%s\", not \"%s\"", case_text(item, "id"), got,
+                         expected);
+    }
+    json_decref(cases);
+}
+
+Test(labelled, faults_from_the_field)
+{
+    expect_labels("errors.jsonl");
+}
+
+Test(labelled, logs_of_real_frameworks)
+{
+    expect_labels("real.jsonl");
+}
+
+Test(labelled, public_bug_threads)
+{
+    expect_labels("threads-1.jsonl");
+    expect_labels("threads-2.jsonl");
+}
+
+Test(labelled, same_and_different_errors)
+{
+    json_t *cases = cases_load("same-error.jsonl");
+    for (size_t i = 0; i < json_array_size(cases); i++) {
+        const json_t *item = json_array_get(cases, i);
+        struct diagnosis a = diagnose_text(1, case_text(item, "a"));
+        struct diagnosis b = diagnose_text(1, case_text(item, "b"));
+        cr_expect_eq(strcmp(a.fingerprint, b.fingerprint) == 0,
+                     json_is_true(json_object_get(item, "same")), "%s", case_text(item, "id"));
+    }
+    json_decref(cases);
+}
