@@ -26,7 +26,8 @@ static void settle_chain(struct draft *draft)
     }
     /* The last traceback of a chain shows how far the error got. */
     struct fault last = *fault;
-    if (fault_explains(&draft->earlier, fault, draft->raised_from)) {
+    if (draft->wraps ? !fault->headline.number
+                     : fault_explains(&draft->earlier, fault, draft->raised_from)) {
         *fault = draft->earlier;
     }
     fault->start = draft->earlier.start;
@@ -51,10 +52,7 @@ void draft_start_traceback(struct draft *draft, const struct line *line, struct 
     } else {
         settle_chain(draft);
         draft->earlier = draft->fault;
-        if (draft->state != DRAFT_CHAINED) {
-            /* "Original Traceback": a loader's re-raise has no message of its own. */
-            draft->earlier.headline.number = 0;
-        }
+        draft->wraps = draft->state != DRAFT_CHAINED || draft->wraps;
     }
     draft->state = DRAFT_FRAMES;
     draft->margin = header ? (size_t)(header - line->body) : 0;
@@ -100,7 +98,9 @@ static bool take_frame(struct draft *draft, const struct line *line)
         }
     }
     fault->in_library = is_library(path);
-    fault->raised_by_user = false;
+    /* Until its source shows otherwise: `python -c` prints none. */
+    fault->raised_by_user = !fault->in_library;
+    draft->at_source = true;
     if (!fault->in_library && !(draft->state == DRAFT_STACK && fault->location[0])) {
         int cut = path.size > MAX_PATH ? path.size - MAX_PATH : 0;
         snprintf(fault->location, sizeof fault->location, "%.*s:%d%s%.*s", path.size - cut,
@@ -160,9 +160,10 @@ static bool take_in_traceback(struct draft *draft, const struct line *line, stru
         draft->state = DRAFT_MESSAGE;
         return true;
     }
-    if (!fault->in_library && strstr(line->body, "  raise ")) {
-        fault->raised_by_user = true;
+    if (draft->at_source && !strstr(line->body, " raise ")) {
+        fault->raised_by_user = false;
     }
+    draft->at_source = false;
     const char *code = line->body + (draft->margin < strlen(line->body) ? draft->margin : 0);
     return *line->body == ' ' || *code == ' ' || (unsigned char)*line->body >= 0x80;
 }
@@ -211,9 +212,8 @@ bool draft_take(struct draft *draft, const struct line *line, struct place place
     bool taken = false;
     if (line->found.marks & (MARK_CONTEXT | MARK_CAUSE | MARK_INNER)) {
         settle_chain(draft);
-        if ((line->found.marks & MARK_INNER) && draft->fault.exception == EXCEPTION_GENERAL) {
-            draft->fault.headline.number = 0;
-        }
+        draft->wraps =
+            (line->found.marks & MARK_INNER) && draft->fault.exception == EXCEPTION_GENERAL;
         draft->raised_from = line->found.marks & MARK_CAUSE;
         draft->state = DRAFT_CHAINED;
         return true;

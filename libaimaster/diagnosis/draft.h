@@ -17,7 +17,9 @@ struct draft {
     enum draft_state state;
     struct fault fault;
     struct fault earlier; /* the best of the chain so far */
+    bool at_source;       /* the last line was a frame */
     bool raised_from;
+    bool wraps;        /* the earlier exception only passes the next one on */
     bool warned;       /* a warning introduced the traceback */
     size_t margin;     /* the width of a prefix that line_parse() does not know */
     int message_lines; /* read after the headline */

@@ -11,25 +11,22 @@ static const struct exception_row {
     struct meaning meaning;
     const char *names;
 } exception_rows[] = {
-    {EXCEPTION_BUG,
-     {CATEGORY_USER_CODE, VERDICT_FATAL, BLAME_ROOT},
+    {EXCEPTION_BUG, IS(USER_CODE, FATAL, ROOT),
      " TypeError ValueError NameError UnboundLocalError AttributeError IndexError AssertionError "
      "ZeroDivisionError OverflowError NotImplementedError RecursionError SyntaxError "
      "IndentationError TabError UnicodeDecodeError UnicodeEncodeError JSONDecodeError "
-     "PicklingError LookupError ArithmeticError ValidationError "},
-    {EXCEPTION_LOOKUP, {CATEGORY_USER_CODE, VERDICT_FATAL, BLAME_ROOT}, " KeyError "},
-    {EXCEPTION_LOOKUP,
-     {CATEGORY_CONFIG, VERDICT_FATAL, BLAME_ROOT},
+     "PicklingError LookupError ArithmeticError ValidationError InvalidArgumentError "},
+    {EXCEPTION_LOOKUP, IS(USER_CODE, FATAL, ROOT), " KeyError "},
+    {EXCEPTION_LOOKUP, IS(CONFIG, FATAL, ROOT),
      " ImportError ModuleNotFoundError FileNotFoundError "},
-    {EXCEPTION_BUG,
-     {CATEGORY_CONFIG, VERDICT_FATAL, BLAME_ROOT},
+    {EXCEPTION_BUG, IS(CONFIG, FATAL, ROOT),
      " PermissionError IsADirectoryError NotADirectoryError ArgumentError "},
-    {EXCEPTION_BUG, {CATEGORY_UNKNOWN, VERDICT_FATAL, BLAME_UNKNOWN}, " KeyboardInterrupt "},
-    {EXCEPTION_CONTROL, {CATEGORY_USER_CODE, VERDICT_FATAL, BLAME_ROOT}, " StopIteration "},
-    {EXCEPTION_CONTROL, {CATEGORY_UNKNOWN, VERDICT_UNKNOWN, BLAME_ROOT}, " Empty Full "},
+    {EXCEPTION_BUG, IS(UNKNOWN, FATAL, UNKNOWN), " KeyboardInterrupt "},
+    {EXCEPTION_CONTROL, IS(USER_CODE, FATAL, ROOT), " StopIteration "},
+    {EXCEPTION_CONTROL, IS(UNKNOWN, UNKNOWN, ROOT), " Empty Full "},
 };
 
-static const struct meaning unexplained = {CATEGORY_UNKNOWN, VERDICT_UNKNOWN, BLAME_ROOT};
+static const struct meaning unexplained = IS(UNKNOWN, UNKNOWN, ROOT);
 
 void quote_set(struct quote *quote, uint64_t number, const char *text)
 {
@@ -199,7 +196,7 @@ void fault_refine(struct fault *fault, struct match match, uint64_t number, cons
 void fault_complete(struct fault *fault, const struct line *line)
 {
     if (!fault->detail.number && ends_in_colon(fault->headline.text) &&
-        !fault_has(fault, TRAIT_WRAPPER)) {
+        !fault_has(fault, TRAIT_WRAPPER) && line->body[strspn(line->body, "-=*")]) {
         quote_set(&fault->detail, line->number, line->body);
     }
 }

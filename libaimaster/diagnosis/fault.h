@@ -50,7 +50,7 @@ struct fault {
     int frames;          /* of its traceback */
     bool introduced;     /* a logger's line came just before it */
     bool in_library;     /* the innermost frame is not the user's */
-    bool raised_by_user; /* the innermost frame is the user's `raise` */
+    bool raised_by_user; /* the innermost frame may be the user's `raise` */
     struct quote headline;
     struct quote detail; /* the line that says more than the headline */
     struct quote frame;  /* the innermost of the user's code */

@@ -9,17 +9,20 @@ static bool is_control(char byte)
     return (unsigned char)byte < ' ' && byte != '\t';
 }
 
-/* text_clean() would do, but at a fiftieth of the speed that a 1 GB log needs. */
+/* text_clean() would do, but it allocates and runs a pattern, and this is on every line. */
 size_t line_clean(char *text, size_t size)
 {
     size_t kept = 0;
-    while (kept < size && !is_control(text[kept])) {
+    while (kept < size && !is_control(text[kept]) && text[kept] != '\xc2') {
         kept++;
     }
     for (size_t i = kept; i < size; i++) {
         if (text[i] == '\033' && i + 1 < size && text[i + 1] == '[') {
             for (i += 2; i < size && text[i] >= ' ' && text[i] < '@'; i++) {
             }
+        } else if (text[i] == '\xc2' && i + 1 < size && text[i + 1] == '\xa0') {
+            text[kept++] = ' '; /* a no-break space, in a log copied from a web page */
+            i++;
         } else if (!is_control(text[i])) {
             text[kept++] = text[i];
         }

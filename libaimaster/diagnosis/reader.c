@@ -72,9 +72,10 @@ static struct draft *new_draft(struct reader *reader, struct draft *previous)
 
 static void start_traceback(struct reader *reader, struct draft *draft, const struct line *line)
 {
+    /* A data loader and Paddle put the real traceback in the message. */
+    bool is_inner = strstr(line->body, "Original Traceback") || strstr(line->body, "C++ Traceback");
     bool continues =
-        draft && (draft->state == DRAFT_CHAINED ||
-                  (draft->state == DRAFT_MESSAGE && strstr(line->body, "Original Traceback")));
+        draft && (draft->state == DRAFT_CHAINED || (draft->state == DRAFT_MESSAGE && is_inner));
     enum certainty certainty = line->from_hook ? CERTAINTY_FINAL : CERTAINTY_LOGGED;
     if (!continues && reader->herald == HERALD_IGNORED) {
         certainty = CERTAINTY_HANDLED;

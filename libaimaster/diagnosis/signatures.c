@@ -9,15 +9,11 @@
 
 #include "base/alloc.h"
 
-/* clang-format off */
-#define IS(category, verdict, blame) {CATEGORY_##category, VERDICT_##verdict, BLAME_##blame}
-/* clang-format on */
-
 const struct signature signatures[] = {
     {IS(UNKNOWN, UNKNOWN, UNKNOWN), TRAIT_WRAPPER,
      "ChildFailedError|ProcessRaisedException|RemoteTraceback|"
-     "Horovod detected that one or more processes|mpirun failed with exit code|"
-     "RayTaskError"},
+     "Horovod detected that one or more processes|mpirun failed with exit code|RayTaskError|"
+     "CheckpointException ranks:"},
 
     /* Schedulers */
     {IS(PREEMPTED, RETRY, ROOT), TRAIT_DEADLY,
@@ -41,15 +37,14 @@ const struct signature signatures[] = {
      "distributed collective mismatch|Message truncated|collective mismatch error|"
      "expects same model across all ranks|appears not to match s*of the same param|"
      "Mismatched * tensor shapes|Mismatched data types|Mismatched collective operations|"
-     "disagreement between rank0 and rank|EI0005|"
-     "Forward order differs across ranks|Collective*inconsistent|"
-     "Shape mismatch in the collective"},
+     "disagreement between rank0 and rank|EI0005|Forward order differs across ranks|"
+     "Collective*inconsistent|Shape mismatch in the collective"},
     {IS(USER_CODE, FATAL, ROOT), TRAIT_DEADLY,
-     "MPI_ERR_RANK|MPI_ERR_COUNT|MPI_ERR_TYPE|MPI_ERR_TAG|MPI_ERR_COMM|MPI_ERR_BUFFER|MPI_ERR_ROOT|"
-     "MPI_ERR_OP|MPI_ERR_ARG|MPI_ERR_TRUNCATE|MPI_ERR_REQUEST|function was called before MPI_INIT|"
-     "Fatal error in *MPI*: Invalid |Fatal error in internal_*: Invalid |"
-     "function was called after MPI_FINALIZE|AddressSanitizer:|"
-     "Assertion `*' failed"},
+     "MPI_ERR_RANK|MPI_ERR_COUNT|MPI_ERR_TYPE|MPI_ERR_TAG|MPI_ERR_COMM|MPI_ERR_BUFFER|"
+     "MPI_ERR_ROOT|MPI_ERR_OP|MPI_ERR_ARG|MPI_ERR_TRUNCATE|MPI_ERR_REQUEST|"
+     "function was called before MPI_INIT|Fatal error in *MPI*: Invalid |"
+     "Fatal error in internal_*: Invalid |function was called after MPI_FINALIZE|"
+     "AddressSanitizer:|Assertion `*' failed"},
     {IS(USER_CODE, FATAL, ROOT), 0,
      "Expected to have finished reduction|Expected to mark a variable ready only once|"
      "Cannot re-initialize CUDA in forked|finished its bootstrapping phase|"
@@ -61,7 +56,8 @@ const struct signature signatures[] = {
      "event last recorded in a capturing stream|capturing stream has unjoined work|"
      "capturing blocking stream|capture was not ended in the same stream|"
      "too many blocks in cooperative launch|hlo verifier|RET_CHECK failure|"
-     "CheckpointError: torch.utils.checkpoint|torch._dynamo.exc.Unsupported"},
+     "CheckpointError: torch.utils.checkpoint|torch._dynamo.exc.Unsupported|"
+     "Operation received an exception:|UnexpectedTracerError|vector::_M_range_check"},
 
     /* Shared memory and other limits that will be as low next time */
     {IS(CONFIG, FATAL, ROOT), 0,
@@ -107,10 +103,10 @@ const struct signature signatures[] = {
      "DefaultCPUAllocator: |Unable to allocate * for an array|ArrayMemoryError"},
     {IS(GPU_OOM, FATAL, ROOT), 0,
      "CUDA out of memory|HIP out of memory|NPU out of memory|XPU out of memory|"
-     "MPS backend out of memory|OutOfMemoryError|CUDA error*out of memory|HIP error*out of memory|"
-     "Cuda failure*out of memory|CUDA runtime error*out of memory|CUDA_ERROR_OUT_OF_MEMORY|"
-     "cudaErrorMemoryAllocation|hipErrorOutOfMemory|cudaMalloc*failed|Failed to CUDA *alloc|"
-     "STATUS_ALLOC_FAILED|OOM when allocating|Out of memory error on GPU|"
+     "MPS backend out of memory|OutOfMemoryError|CUDA error*out of memory|"
+     "HIP error*out of memory|Cuda failure*out of memory|CUDA runtime error*out of memory|"
+     "CUDA_ERROR_OUT_OF_MEMORY|cudaErrorMemoryAllocation|hipErrorOutOfMemory|cudaMalloc*failed|"
+     "Failed to CUDA *alloc|STATUS_ALLOC_FAILED|OOM when allocating|Out of memory error on GPU|"
      "Out of memory while trying to allocate|Ran out of memory in memory space|"
      "RESOURCE_EXHAUSTED*allocat|RESOURCE_EXHAUSTED*memory|Dst tensor is not initialized|"
      "code is 207001|EL0004"},
@@ -124,34 +120,34 @@ const struct signature signatures[] = {
      "invalid device function|driver version is insufficient|driver on your system is too old|"
      "Found no NVIDIA driver|unsupported display driver|forward compatibility was attempted|"
      "Driver/library version mismatch|compiled with an unsupported toolchain|stub library|"
-     "device kernel image is invalid|PTX JIT compil|hipErrorNoBinaryForGpu|not compiled with CUDA|"
-     "peer access is not supported|no CUDA-capable device|No CUDA GPUs are available|"
-     "No HIP GPUs are available|no GPUs found|Duplicate GPU detected|no socket interface found|"
-     "No usable listening interface|Mismatched NCCL version|NCCL version mismatch|"
-     "doesn't have NCCL built in|Unable to find address for|Unable to find interface for|"
-     "Error building extension|Ninja is required|CUDA_HOME|CUDAMismatchException|"
-     "cuDNN version incompatib|Loaded runtime CuDNN library|DNN library is not found|"
-     "libdevice not found|Unable to initialize backend*not found|code is 107001|EI0004|"
-     "MisconfigurationException|Check batch related parameters|should be divisible by|"
-     "is not divisible by|environment variable * expected, but not set|hydra.errors|"
-     "omegaconf.errors|Error(s) in loading state_dict|Weights only load failed|"
-     "api_key not configured|"
-     "ss1.ss_family == ss2.ss_family|Could not find NET with id|"
+     "device kernel image is invalid|PTX JIT compil|hipErrorNoBinaryForGpu|"
+     "not compiled with CUDA|peer access is not supported|no CUDA-capable device|"
+     "No CUDA GPUs are available|No HIP GPUs are available|no GPUs found|Duplicate GPU detected|"
+     "no socket interface found|No usable listening interface|Mismatched NCCL version|"
+     "NCCL version mismatch|doesn't have NCCL built in|Unable to find address for|"
+     "Unable to find interface for|Error building extension|Ninja is required|CUDA_HOME|"
+     "CUDAMismatchException|cuDNN version incompatib|Loaded runtime CuDNN library|"
+     "DNN library is not found|libdevice not found|Unable to initialize backend*not found|"
+     "code is 107001|EI0004|MisconfigurationException|Check batch related parameters|"
+     "should be divisible by|is not divisible by|environment variable * expected, but not set|"
+     "hydra.errors|omegaconf.errors|Error(s) in loading state_dict|Weights only load failed|"
+     "api_key not configured|ss1.ss_family == ss2.ss_family|Could not find NET with id|"
      "Could not find a path for pattern|NET/OFI Couldn't open|NET/OFI*failed: Invalid argument|"
      "Error: network * not found|Failed to initialize any NET plugin|"
      "the library was not initialized|DNN library initialization failed|ptxas exited with|"
      "ptxas fatal|nvcc fatal|CppCompileError|Failed to find C compiler|named symbol not found|"
      "API call is not supported in the installed|Check  notnull: Environment|failed to get ip|"
      "call Start() first|Compile with USE_|Extension horovod.* has not been built|"
-     "no NVIDIA driver|CUDA Setup failed|only supports Ampere GPUs|"
-     "address family mismatch|unsupported gloo device"},
+     "no NVIDIA driver|CUDA Setup failed|only supports Ampere GPUs|address family mismatch|"
+     "unsupported gloo device|torch.cuda.is_available() is False|"
+     "does not appear to have a file named|Error no file named|trying to access a gated repo"},
     {IS(CONFIG, FATAL, ROOT), TRAIT_DEADLY,
      "not enough slots available|unable to launch the specified application|"
      "unable to find the specified executable|has detected an attempt to run as root|"
      "nodes which are allocated for this job are already filled|Host key verification failed|"
      "Permission denied (publickey|error while loading shared libraries|symbol lookup error|"
-     "error: unrecognized arguments|error: the following arguments are required|error: argument |"
-     "can't open file '|FATAL Flags parsing error|Invalid generic resource|"
+     "error: unrecognized arguments|error: the following arguments are required|"
+     "error: argument |can't open file '|FATAL Flags parsing error|Invalid generic resource|"
      "Requested node configuration is not available|More processors requested than permitted|"
      "execve(): |Could not override '|Error: No such option|Error: Missing option|"
      "Unable to layout tasks|Invalid account or account|Invalid partition name|"
@@ -184,11 +180,10 @@ const struct signature signatures[] = {
     /* The fabric. gloo's first connection fails alike for a wrong interface and a dead peer. */
     {IS(NETWORK, UNKNOWN, UNKNOWN), 0, "connectFullMesh failed*no error|connect [127.0.1.1]"},
     {IS(NETWORK, RETRY, UNKNOWN), 0,
-     "Got completion from peer|Got completion with error|async fatal event|"
-     "RETRY_EXC_ERR|RETRY EXCEEDED ERROR|Transport retry count exceeded|"
-     "ibv_modify_qp failed*timed out|NET/OFI*completed with error|socketStartConnect|"
-     "socketPollConnect|Connect to *<*> failed|Software caused connection abort|"
-     "ssh: connect to host|kex_exchange_identification|"
+     "Got completion from peer|Got completion with error|async fatal event|RETRY_EXC_ERR|"
+     "RETRY EXCEEDED ERROR|Transport retry count exceeded|ibv_modify_qp failed*timed out|"
+     "NET/OFI*completed with error|socketStartConnect|socketPollConnect|Connect to *<*> failed|"
+     "Software caused connection abort|ssh: connect to host|kex_exchange_identification|"
      "Endpoint timeout|Open MPI failed to TCP connect|code is 507904|EI0013|"
      "Got async event*error|Got async event*catastrophic|NET/OFI*Unresponsive receiver|"
      "UCX  ERROR*Connection reset|Communication connection failure|"
@@ -216,7 +211,7 @@ const struct signature signatures[] = {
      "Timed out waiting for * to start|EI0002|EI0006|code is 507046|code is 507047|"
      "code is 507048|Notify register times out|Getting socket times out|"
      "Termination timeout for*exceeded|timed out waiting for a rendezvous|"
-     "NCCL*communicator init*timeout"},
+     "NCCL*communicator init*timeout|connect() timed out. Original timeout"},
 
     /* A peer that is gone */
     {IS(PEER_LOST, RETRY, VICTIM), 0,
@@ -238,7 +233,8 @@ const struct signature signatures[] = {
      "Socket recv failed while polling|Connection closed by localRank|"
      "worker job may have restarted|Received a dump signal|TCPStore*Connection reset by peer|"
      "store->get(*got error: Connection reset|store->get(*got error: failed to recv|"
-     "RendezvousStateError"},
+     "RendezvousStateError|store->get(*got error: Broken pipe|Stop_waiting response is expected|"
+     "DeadlockDetectedException"},
 
     /* Services: model hubs, object stores, trackers */
     {IS(CONFIG, FATAL, ROOT), 0,
@@ -262,13 +258,14 @@ const struct signature signatures[] = {
      "couldn't connect to 'http|Connection error, and we cannot find|urlopen error timed out|"
      "Run initialization has timed out|Error communicating with wandb|socket.timeout:|"
      "Unable to connect to endpoint|Error executing an HTTP request: libcurl|"
-     "All * retry attempts failed|AWS Error NETWORK_CONNECTION|AWS Error SLOW_DOWN|"
-     "curlCode: 28|ServiceUnavailable|TooManyRequests|ResponseStreamingError|"
-     "ConnectionClosedError|Server Disconnected|Response ended prematurely|ServerTimeoutError|"
-     "ClientConnectorError|httpx.ConnectError|httpx.ReadError|Server error '50|"
-     "ClientResponseError: 50|ClientResponseError: 429|CAS service error|"
-     "DECRYPTION_FAILED_OR_BAD_RECORD_MAC|curl: (28)|curl: (56)|curl: (18)"},
-    {IS(PEER_LOST, RETRY, VICTIM), TRAIT_COMMON, "RuntimeError: Connection reset by peer"},
+     "All * retry attempts failed|AWS Error NETWORK_CONNECTION|AWS Error SLOW_DOWN|curlCode: 28|"
+     "ServiceUnavailable|TooManyRequests|ResponseStreamingError|ConnectionClosedError|"
+     "Server Disconnected|Response ended prematurely|ServerTimeoutError|ClientConnectorError|"
+     "httpx.ConnectError|httpx.ReadError|Server error '50|ClientResponseError: 50|"
+     "ClientResponseError: 429|CAS service error|DECRYPTION_FAILED_OR_BAD_RECORD_MAC|curl: (28)|"
+     "curl: (56)|curl: (18)"},
+    {IS(PEER_LOST, RETRY, VICTIM), TRAIT_COMMON,
+     "RuntimeError: Connection reset by peer|RuntimeError: Broken pipe"},
     {IS(NETWORK, RETRY, UNKNOWN), TRAIT_COMMON,
      "Connection reset by peer|Connection refused|Connection timed out|No route to host|"
      "Network is unreachable|Host is down|ConnectionResetError|ConnectionRefusedError|"
@@ -282,7 +279,8 @@ const struct signature signatures[] = {
      "loss scale already at minimum|Minimum loss scale reached|NanLossDuringTraining|"
      "Model diverged with loss|Tensor had NaN|Tensor had Inf|returned nan values|"
      "FloatingPointError|loss is nan|loss is inf|NaN loss|non-finite|contains NaN|"
-     "contains either `inf`, `nan`|is not positive-definite|gradients are Nan"},
+     "contains either `inf`, `nan`|is not positive-definite|gradients are Nan|"
+     "Nan in summary histogram"},
 
     /* Native crashes */
     {IS(CRASH, UNKNOWN, ROOT), TRAIT_DEADLY,
@@ -298,8 +296,8 @@ const struct signature signatures[] = {
      "NCCL error*invalid argument"},
     {IS(PEER_LOST, RETRY, VICTIM), TRAIT_VAGUE,
      "ncclRemoteError|remote process exited or there was a network error|"
-     "NCCL communicator was aborted|UnavailableError|UNAVAILABLE: |AbortedError|"
-     "HorovodInternalError|DistNetworkError|DistStoreError"},
+     "NCCL communicator was aborted|UnavailableError|UNAVAILABLE: |StatusCode.UNAVAILABLE|"
+     "AbortedError|HorovodInternalError|DistNetworkError|DistStoreError"},
     {IS(NETWORK, RETRY, UNKNOWN), TRAIT_VAGUE, "connectFullMesh failed"},
     {IS(NETWORK, UNKNOWN, UNKNOWN), TRAIT_VAGUE,
      "ncclSystemError|ncclInternalError|unhandled system error|NCCL error*internal error"},
@@ -308,13 +306,14 @@ const struct signature signatures[] = {
     {IS(USER_CODE, FATAL, ROOT), TRAIT_VAGUE | TRAIT_COMMON,
      "InvalidArgumentError|INVALID_ARGUMENT|UnimplementedError|UNIMPLEMENTED:|OutOfRangeError|"
      "FailedPreconditionError|FAILED_PRECONDITION|PreconditionNotMet|STATUS_NOT_SUPPORTED|"
-     "STATUS_INVALID_VALUE|STATUS_BAD_PARAM|code is 161002|EZ1001"},
+     "STATUS_INVALID_VALUE|STATUS_BAD_PARAM|code is 161002|EZ1001|CUDA error: invalid argument|"
+     "HIP error: invalid argument"},
     {IS(CRASH, UNKNOWN, ROOT), TRAIT_VAGUE,
      "CUBLAS_STATUS_|CUDNN_STATUS_|CUSOLVER_STATUS_|CUSPARSE_STATUS_|CUFFT_INTERNAL|"
      "HIPBLAS_STATUS_|miopenStatus|CUDA error|HIP error|Failed to get convolution algorithm|"
      "Unable to find a valid cuDNN algorithm|unable to find an engine|INTERNAL ASSERT FAILED|"
-     "NPU function error|OPS function error|ACL stream synchronize failed|The Inner error is "
-     "reported"},
+     "NPU function error|OPS function error|ACL stream synchronize failed|"
+     "The Inner error is reported"},
     {IS(UNKNOWN, UNKNOWN, UNKNOWN), TRAIT_VAGUE,
      "DataLoader worker (pid(s)|Pin memory thread exited|DataLoader timed out|BrokenProcessPool|"
      "NCCL error|HCCL error|HCCL function error|DistBackendError|MPI_Abort|MPI_ERR_"},
@@ -331,19 +330,22 @@ const struct signature signatures[] = {
     /* For an exception that nothing above names */
     {IS(UNKNOWN, UNKNOWN, ROOT), TRAIT_WORDING,
      "timed out|unable to connect|failed to connect|could not connect|heartbeat|try again|"
-     "temporarily|Aborted: |TimeoutError|"
-     "healthy|re-run|not ready|restart"},
+     "temporarily|Aborted: |TimeoutError|healthy|re-run|not ready|restart"},
     {IS(CONFIG, FATAL, ROOT), TRAIT_WORDING, "does not exist|not installed|pip install|not set"},
     {IS(USER_CODE, FATAL, ROOT), TRAIT_WORDING,
      "must |should |expected|expects|mismatch|not match|doesn't match|shape|size of|dimension|"
      "dtype|out of range|out of bounds|not supported|unsupported|not support|not implemented|"
-     "not allowed|requires|required|invalid|missing|not found|not defined|"
-     "inplace operation|second time|require grad|same device"},
+     "not allowed|requires|required|invalid|missing|not found|not defined|inplace operation|"
+     "second time|require grad|same device|KeyError: |TypeError: |ValueError: |IndexError: |"
+     "NameError: |AttributeError: "},
     {IS(UNKNOWN, UNKNOWN, ROOT), TRAIT_WORDING,
-     "timeout|connect|socket|network|nccl|gloo|cuda|internal|unknown|unexpected|"
-     "unavailable|temporar|Broken pipe|EOFError|OSError|IOError|lost|died|killed|signal|"
-     "cancel|server|peer|driver|transient|"
-     "hccl|rccl|bind |grpc|download|remote|stall|deadlock|preempt|hardware|busy|retry|retries"},
+     "timeout|connect|socket|network|nccl|hccl|rccl|gloo|grpc|unavailable|temporar|Broken pipe|"
+     "lost|died|killed|signal|cancel|server|peer|driver|transient|bind |download|remote|stall|"
+     "deadlock|preempt|hardware|busy|retry|retries|reach|resolve|acquire|allocate|initializ"},
+    {IS(USER_CODE, FATAL, ROOT), TRAIT_WORDING,
+     "cannot |can't |only |Unknown model|Unknown *type|Unknown *name|Unknown optimizer"},
+    {IS(UNKNOWN, UNKNOWN, ROOT), TRAIT_WORDING,
+     "cuda|internal|unknown|unexpected|EOFError|OSError|IOError"},
 };
 
 const size_t signature_count = COUNT_OF(signatures);

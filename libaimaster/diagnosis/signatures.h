@@ -26,6 +26,10 @@ struct meaning {
     enum blame blame;
 };
 
+/* clang-format off */
+#define IS(category, verdict, blame) {CATEGORY_##category, VERDICT_##verdict, BLAME_##blame}
+/* clang-format on */
+
 enum trait {
     /* It names a class of errors: a line near it may name the error itself. */
     TRAIT_VAGUE = 1 << 0,

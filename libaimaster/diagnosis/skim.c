@@ -3,6 +3,8 @@
 #include "base/alloc.h"
 
 enum {
+    SKIM_BLOCK_SIZE = 512 * 1024,
+    SKIM_BLOCKS = 8,
     SAMPLE_SIZE = 2 * 1024,
     BEFORE_DEATH = 16 * 1024,
     AFTER_DEATH = 32 * 1024,

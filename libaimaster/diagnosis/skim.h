@@ -7,8 +7,6 @@
 
 #include "diagnosis/transcript.h"
 
-enum { SKIM_BLOCK_SIZE = 512 * 1024, SKIM_BLOCKS = 8 };
-
 struct skim;
 
 struct skim *skim_new(struct transcript *transcript);

@@ -7,38 +7,29 @@
 #include "base/alloc.h"
 
 static const struct signal_row {
-    int number;
     const char *name;
     const char *description; /* strsignal's, in the C locale */
+    int number;
     struct meaning meaning;
 } signal_rows[] = {
-    {SIGHUP, "SIGHUP", "Hangup", {CATEGORY_PREEMPTED, VERDICT_RETRY, BLAME_UNKNOWN}},
-    {SIGINT, "SIGINT", "Interrupt", {CATEGORY_UNKNOWN, VERDICT_FATAL, BLAME_UNKNOWN}},
-    {SIGQUIT, "SIGQUIT", "Quit", {CATEGORY_UNKNOWN, VERDICT_UNKNOWN, BLAME_UNKNOWN}},
-    {SIGILL, "SIGILL", "Illegal instruction", {CATEGORY_CRASH, VERDICT_UNKNOWN, BLAME_ROOT}},
-    {SIGTRAP, "SIGTRAP", "Trace/breakpoint trap", {CATEGORY_CRASH, VERDICT_UNKNOWN, BLAME_ROOT}},
-    {SIGABRT, "SIGABRT", "Aborted", {CATEGORY_CRASH, VERDICT_UNKNOWN, BLAME_ROOT}},
-    {SIGBUS, "SIGBUS", "Bus error", {CATEGORY_CRASH, VERDICT_UNKNOWN, BLAME_ROOT}},
-    {SIGFPE, "SIGFPE", "Floating point exception", {CATEGORY_CRASH, VERDICT_UNKNOWN, BLAME_ROOT}},
-    {SIGKILL, "SIGKILL", "Killed", {CATEGORY_UNKNOWN, VERDICT_RETRY, BLAME_UNKNOWN}},
-    {SIGUSR1,
-     "SIGUSR1",
-     "User defined signal 1",
-     {CATEGORY_PREEMPTED, VERDICT_RETRY, BLAME_UNKNOWN}},
-    {SIGSEGV, "SIGSEGV", "Segmentation fault", {CATEGORY_CRASH, VERDICT_UNKNOWN, BLAME_ROOT}},
-    {SIGUSR2,
-     "SIGUSR2",
-     "User defined signal 2",
-     {CATEGORY_PREEMPTED, VERDICT_RETRY, BLAME_UNKNOWN}},
-    {SIGPIPE, "SIGPIPE", "Broken pipe", {CATEGORY_UNKNOWN, VERDICT_UNKNOWN, BLAME_UNKNOWN}},
-    {SIGALRM, "SIGALRM", "Alarm clock", {CATEGORY_UNKNOWN, VERDICT_UNKNOWN, BLAME_ROOT}},
-    {SIGTERM, "SIGTERM", "Terminated", {CATEGORY_PREEMPTED, VERDICT_RETRY, BLAME_UNKNOWN}},
-    {SIGXCPU,
-     "SIGXCPU",
-     "CPU time limit exceeded",
-     {CATEGORY_PREEMPTED, VERDICT_UNKNOWN, BLAME_ROOT}},
-    {SIGXFSZ, "SIGXFSZ", "File size limit exceeded", {CATEGORY_STORAGE, VERDICT_FATAL, BLAME_ROOT}},
-    {SIGSYS, "SIGSYS", "Bad system call", {CATEGORY_CRASH, VERDICT_UNKNOWN, BLAME_ROOT}},
+    {"SIGHUP", "Hangup", SIGHUP, IS(PREEMPTED, RETRY, UNKNOWN)},
+    {"SIGINT", "Interrupt", SIGINT, IS(UNKNOWN, FATAL, UNKNOWN)},
+    {"SIGQUIT", "Quit", SIGQUIT, IS(UNKNOWN, UNKNOWN, UNKNOWN)},
+    {"SIGILL", "Illegal instruction", SIGILL, IS(CRASH, UNKNOWN, ROOT)},
+    {"SIGTRAP", "Trace/breakpoint trap", SIGTRAP, IS(CRASH, UNKNOWN, ROOT)},
+    {"SIGABRT", "Aborted", SIGABRT, IS(CRASH, UNKNOWN, ROOT)},
+    {"SIGBUS", "Bus error", SIGBUS, IS(CRASH, UNKNOWN, ROOT)},
+    {"SIGFPE", "Floating point exception", SIGFPE, IS(CRASH, UNKNOWN, ROOT)},
+    {"SIGKILL", "Killed", SIGKILL, IS(UNKNOWN, RETRY, UNKNOWN)},
+    {"SIGUSR1", "User defined signal 1", SIGUSR1, IS(PREEMPTED, RETRY, UNKNOWN)},
+    {"SIGSEGV", "Segmentation fault", SIGSEGV, IS(CRASH, UNKNOWN, ROOT)},
+    {"SIGUSR2", "User defined signal 2", SIGUSR2, IS(PREEMPTED, RETRY, UNKNOWN)},
+    {"SIGPIPE", "Broken pipe", SIGPIPE, IS(UNKNOWN, UNKNOWN, UNKNOWN)},
+    {"SIGALRM", "Alarm clock", SIGALRM, IS(UNKNOWN, UNKNOWN, ROOT)},
+    {"SIGTERM", "Terminated", SIGTERM, IS(PREEMPTED, RETRY, UNKNOWN)},
+    {"SIGXCPU", "CPU time limit exceeded", SIGXCPU, IS(PREEMPTED, UNKNOWN, ROOT)},
+    {"SIGXFSZ", "File size limit exceeded", SIGXFSZ, IS(STORAGE, FATAL, ROOT)},
+    {"SIGSYS", "Bad system call", SIGSYS, IS(CRASH, UNKNOWN, ROOT)},
 };
 
 static const struct signal_row *find_signal(int status)
@@ -75,16 +66,16 @@ int status_reported(const char *text, int *rank)
 {
     enum { GROUP_CODE = 1, GROUP_SIGNAL, GROUP_NAME, GROUP_ABORT };
     static struct pattern report = {
-        .source =
-            "(?:failed \\(exitcode:|^ *exitcode +:|^ *Exit code:|with (?:exit |status )?code|"
-            "with return code =|non-zero (?:exit )?status) +(-?\\d{1,3})\\b"
-            "|(?:got signal:|exited on signal|Caught signal|EXIT STRING:.*signal) (\\d\\d?)\\b"
-            "|(?:terminated with signal |died with <Signals\\.|FatalError: `|"
-            "^(?:Fatal Python error: |Signal: |srun: error: .*tasks? [\\d,-]+: |"
-            "\\S+: line \\d+: +\\d+ )?)(SIG[A-Z]+\\b|Segmentation fault|Bus error|Killed|"
-            "Aborted|Terminated|Illegal instruction|Floating point exception)"
-            "(?=$|[:`]| \\(|  | python| +\\S*/)"
-            "|(terminate called)"};
+        .source = "(?:failed \\(exitcode:|^ *exitcode +:|^ *Exit code:|with (?:exit |status )?code|"
+                  "with return code =|non-zero (?:exit )?status) +(-?\\d{1,3})\\b"
+                  "|(?:got signal:|Received SIGTERM:|exited on signal|Caught signal|EXIT "
+                  "STRING:.*signal) (\\d\\d?)\\b"
+                  "|(?:terminated with signal |died with <Signals\\.|FatalError: `|"
+                  "^(?:Fatal Python error: |Signal: |srun: error: .*tasks? [\\d,-]+: |"
+                  "\\S+: line \\d+: +\\d+ )?)(SIG[A-Z]+\\b|Segmentation fault|Bus error|Killed|"
+                  "Aborted|Terminated|Illegal instruction|Floating point exception)"
+                  "(?=$|[:`]| \\(|  | python| +\\S*/)"
+                  "|(terminate called)"};
     static struct pattern whose = {.source =
                                        "(?:process rank|: [Pp]rocess|: task) (\\d+)[ :](?!got)"};
     if (!pattern_find(&report, text)) {

@@ -7,6 +7,7 @@
 enum {
     /* Ordinary lines that a program may print between a logged error and its exit. */
     FAREWELL_LINES = 10,
+    TRACEBACK_FAREWELL_LINES = 50,
     /* Progress that may follow an uncaught error: standard output's last buffer
      * for one process, and the other ranks' too in a merged log. */
     FLUSHED_PROGRESS = 20,
@@ -33,7 +34,8 @@ static bool is_near(const struct fault *fault, struct place later)
 {
     return fault->certainty != CERTAINTY_ABSENT && !survived(fault, later) &&
            (fault->certainty >= CERTAINTY_UNCAUGHT ||
-            ordinary_between(fault, later) <= FAREWELL_LINES);
+            ordinary_between(fault, later) <=
+                (fault->frames ? TRACEBACK_FAREWELL_LINES : FAREWELL_LINES));
 }
 
 static bool says_little(const struct fault *fault)

@@ -57,6 +57,7 @@ Test(choice, a_bug_is_never_retryable_for_its_words)
     EXPECT_OUTCOME(1, UNCAUGHT("NameError: name 'ReadTimeout' is not defined"), BUG);
     EXPECT_OUTCOME(1, UNCAUGHT("AttributeError: 'ConnectionResetError' has no attribute 'x'"), BUG);
     EXPECT_OUTCOME(1, UNCAUGHT("TypeError: unexpected keyword argument 'timeout'"), BUG);
+    EXPECT_OUTCOME(1, UNCAUGHT("errors_impl.InvalidArgumentError: Key: Connection refused"), BUG);
     EXPECT_OUTCOME(1, RAISED("ValueError: Connection refused"), BUG);
     EXPECT_OUTCOME(1, RAISED("AssertionError: Watchdog caught collective operation timeout"), BUG);
     EXPECT_OUTCOME(1, RAISED("RuntimeError: NCCL_TIMEOUT must be a number"), BUG);
@@ -81,7 +82,32 @@ Test(choice, a_librarys_message_counts_whoever_raises_it)
                    "retry gpu_hardware root");
     EXPECT_OUTCOME(1, RAISED(PEER_LOST), VICTIM);
     EXPECT_OUTCOME(1, RAISED("RuntimeError: boom"), "unknown unknown root");
+    EXPECT_OUTCOME(1,
+                   "Traceback (most recent call last):\n  File \"<string>\", line 1, in <module>\n"
+                   "RuntimeError: boom\n",
+                   "unknown unknown root");
     EXPECT_OUTCOME(1, RAISED("Boom"), "unknown unknown root");
+}
+
+Test(choice, wrappers_give_way_to_what_they_wrap)
+{
+    EXPECT_OUTCOME(
+        1,
+        UNCAUGHT("MemoryError:") "\nC++ Traceback (most recent call last):\n0   paddle::f()\n"
+                                 "Error Message Summary:\nResourceExhaustedError:\n\nOut of memory "
+                                 "error on GPU 0.\n",
+        "fatal gpu_oom root");
+    EXPECT_OUTCOME(1,
+                   UNCAUGHT("api.CheckpointException: CheckpointException ranks:dict_keys([3])")
+                       CAUGHT("OSError: [Errno 5] Input/output error"),
+                   "retry storage root");
+    EXPECT_OUTCOME(1, UNCAUGHT("errors_impl.UnknownError: KeyError: 'label'"), BUG);
+    EXPECT_OUTCOME(
+        1,
+        UNCAUGHT(
+            "KeyError: Caught KeyError in DataLoader worker process 0.") "Original Traceback (most "
+                                                                         "recent call last):\n",
+        BUG);
 }
 
 Test(choice, a_gpu_that_others_have_filled_may_be_free_next_time)

@@ -75,9 +75,10 @@ def test_json_has_the_fixed_fields():
         b" 26%|\xe2\x96\x88  | 13/50 [00:54<01:07,  2.01it/s]\r" * 5000 + BUG,
         b"\xff\x00\xc3" + BUG,
         BUG.decode().encode("utf-16"),
+        BUG.replace(b" ", b"\xc2\xa0"),
         BUG.rstrip(),
     ],
-    ids=["crlf", "colours", "progress-bar", "binary", "utf-16", "no-last-newline"],
+    ids=["crlf", "colours", "progress-bar", "binary", "utf-16", "nbsp", "no-last-newline"],
 )
 def test_the_form_of_a_log_changes_nothing(log):
     assert explain(log) == explain(BUG)
