@@ -35,6 +35,10 @@ def left():
     return sum(range(200))
 
 
+def middle():
+    return sum(range(200))
+
+
 def right():
     return sum(range(200))
 
@@ -43,6 +47,7 @@ def spin():
     ready()
     while True:
         left()
+        middle()
         right()
 
 

@@ -96,6 +96,19 @@ Test(judge, an_asynchronous_call_does_not_excuse_a_stuck_rank)
     blames("member@0 recv>1=1/0" LAGS FEED NATIVE ";" WAITS IN("all_reduce"), "stuck_rank 0");
 }
 
+Test(judge, a_request_that_was_never_waited_for)
+{
+    blames("send>1=1/0" LAGS FEED NATIVE "; recv>0=1/1" WAITS, "stuck_rank 0");
+    blames("send>1=1/0" LAGS FEED NATIVE "; exited recv>0=1/1 all_reduce=413/413;" WAITS,
+           "stuck_rank 0");
+}
+
+Test(judge, a_receive_from_anyone)
+{
+    blames("recv=5/5 recv>1=1/0; send>0=5/5", "stuck_rank 1");
+    blames("recv=6/5; send>0=6/5", "unknown");
+}
+
 Test(judge, a_rank_in_another_kind_of_wait)
 {
     blames(WAITS ";" WAITS ";" LAGS IN("new_group"), "stuck_rank 2");
@@ -196,6 +209,7 @@ Test(judge, a_hang_at_exit)
         WAITS IN("destroy_process_group") "; finished" LAGS,
         WAITS "finished; exited" LAGS "; exited" LAGS,
         WAITS IN("destroy_process_group") ";" LAGS FEED ";" LAGS FEED,
+        WAITS IN("destroy_process_group") ";" LAGS FEED,
         "finished" FEED "; exited",
         FEED "; finished c:libmpi.so.40:PMPI_Finalize; finished",
     };
@@ -306,7 +320,7 @@ static void simulate(unsigned *seed, int rows, int columns)
     }
     bool *halted = alloc((size_t)size);
     for (int call = 0; call < CALLS; call++) {
-        bool *blocked = alloc((size_t)(1 + rows + columns));
+        bool *blocked = alloc(1 + (size_t)rows + (size_t)columns);
         halted[culprit] |= call == stall;
         for (int pass = 0; pass < 2; pass++) {
             for (int rank = 0; rank < size; rank++) {

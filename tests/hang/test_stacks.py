@@ -221,7 +221,7 @@ def test_a_spinning_loop_keeps_its_fingerprint(start):
     spinner = start(sys.executable, SCRIPT, "spin")
     sleeper = start(sys.executable, SCRIPT, "sleep")
     prints = [take(spinner.pid).split()[1] for _ in range(12)]
-    # A spinner that gets no CPU while it is sampled seems to stand still, so some may differ.
+    # Sampling is a matter of chance. From single looks, a third would agree.
     usual = max(prints, key=prints.count)
     assert prints.count(usual) >= 9, prints
     assert usual != take(sleeper.pid).split()[1]

@@ -125,7 +125,7 @@ static enum ruling by_counters(struct suspects *suspects)
     size_t held_up = count(suspects, is_held_up);
     size_t missed = count(suspects, is_missed);
     size_t done = count(suspects, is_missed_but_done);
-    if (held_up == count(suspects, is_held_up_leaving) && (missed ? missed > held_up : done > 0)) {
+    if (held_up == count(suspects, is_held_up_leaving) && (missed ? missed >= held_up : done > 0)) {
         return blame(suspects, is_held_up, RULING_UNJOINED_CALL);
     }
     if (missed) {
@@ -147,11 +147,10 @@ static bool is_elsewhere(const struct suspect *suspect)
     return suspect->activity == ACTIVITY_OTHER || suspect->activity == ACTIVITY_LOADING;
 }
 
-/* Its call is asynchronous. Only native frames tell work.wait() from other code. */
+/* Its call is asynchronous. */
 static bool in_cycle_but_elsewhere(const struct suspect *suspect)
 {
-    return suspect->in_cycle && suspect->subject->state == SUBJECT_ALIVE && is_elsewhere(suspect) &&
-           suspect->process->threads.items[0].native.count > 2;
+    return suspect->in_cycle && suspect_is_surely_elsewhere(suspect);
 }
 
 uint64_t judge_side(const struct suspect *suspect)

@@ -138,3 +138,11 @@ bool suspect_is_waiting(const struct suspect *suspect)
            (state == SUBJECT_VICTIM || suspect->call || suspect->activity == ACTIVITY_WAITING ||
             suspect->activity == ACTIVITY_LEAVING);
 }
+
+/* Only native frames tell work.wait() from any other line of the user's. */
+bool suspect_is_surely_elsewhere(const struct suspect *suspect)
+{
+    return suspect->subject->state == SUBJECT_ALIVE &&
+           (suspect->activity == ACTIVITY_OTHER || suspect->activity == ACTIVITY_LOADING) &&
+           suspect->process->threads.items[0].native.count > 2;
+}

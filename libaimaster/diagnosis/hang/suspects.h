@@ -40,6 +40,9 @@ bool suspect_is_done(const struct suspect *suspect);
 /* By its counters, its stack, or the way it died. */
 bool suspect_is_waiting(const struct suspect *suspect);
 
+/* Its stack shows that it does not wait, whatever it has in flight. */
+bool suspect_is_surely_elsewhere(const struct suspect *suspect);
+
 static inline struct name suspect_name(const struct suspect *suspect)
 {
     return (struct name){suspect->subject, suspect->rank};

@@ -89,26 +89,35 @@ static bool counts_everything(const struct suspect *suspect)
     return count > 0 && count < FULL_PAGE;
 }
 
+static bool receives_from_anyone(const struct suspect *suspect)
+{
+    ARRAY_EACH (counter, suspect->subject->collectives) {
+        if (is_kind(counter, "recv") && counter->peer < 0) {
+            return true;
+        }
+    }
+    return false;
+}
+
 static void trace_message(struct graph *graph, struct member waiter)
 {
     struct suspect *peer = suspects_by_rank(graph->suspects, waiter.counter->peer);
     if (!peer || peer == waiter.suspect || !counts_everything(peer)) {
         return;
     }
-    const char *answer = is_kind(waiter.counter, "send") ? "recv" : "send";
+    bool sends = is_kind(waiter.counter, "send");
     uint64_t entered = 0;
     ARRAY_EACH (counter, peer->subject->collectives) {
-        /* A receive from anyone may have taken this rank's messages. */
-        if (is_kind(counter, answer) && counter->group == waiter.counter->group &&
-            (counter->peer == waiter.suspect->rank || counter->peer < 0)) {
-            entered += counter->entered;
+        if (is_kind(counter, sends ? "recv" : "send") && counter->group == waiter.counter->group &&
+            counter->peer == waiter.suspect->rank) {
+            entered = counter->entered;
         }
     }
-    /* For the same reason, a peer that has sent enough may still be waited for. */
-    bool idle = !peer->call;
-    if (entered < waiter.counter->entered || idle) {
+    /* Once a receive names no sender, the two sides' counts no longer pair up. */
+    bool paired = !receives_from_anyone(sends ? peer : waiter.suspect);
+    if (paired ? entered < waiter.counter->entered : !peer->call) {
         hold_up(graph, waiter, node_of(graph, peer));
-        miss(peer, MIN(entered, waiter.counter->left), waiter);
+        miss(peer, paired ? entered : waiter.counter->left, waiter);
     }
 }
 
@@ -278,8 +287,14 @@ void waits_trace(struct suspects *suspects)
         trace_message(&graph, *message);
     }
     ARRAY_EACH (suspect, *suspects) {
-        if (suspect->held_up) {
-            mark_cycle(&graph, node_of(&graph, suspect));
+        /* Its call can complete, and stays in flight only until it is asked about. */
+        if (suspect->missed && !suspect->held_up && suspect_is_surely_elsewhere(suspect)) {
+            suspect->call = NULL;
+        }
+    }
+    for (size_t node = 0; graph.edges.items && node < graph.first_edge.count; node++) {
+        if (graph.first_edge.items[node] != NONE) {
+            mark_cycle(&graph, node);
             break;
         }
     }

@@ -9,7 +9,7 @@
 #include "agent/stacks/collector/proc.h"
 #include "agent/stacks/collector/spy.h"
 
-enum { TRIES = 3, SAMPLE_MS = 50, STEADY_PERCENT = 90 };
+enum { TRIES = 3, STEADY_PERCENT = 90 };
 
 bool python_runs_in(int32_t pid)
 {
@@ -177,7 +177,7 @@ void python_sample(const char *spy, struct evidence_process *process, uint64_t d
                                "--pid",
                                pid,
                                NULL};
-    char *output = spy_run(arguments, SAMPLE_MS, deadline_ms);
+    char *output = spy_run(arguments, process->pid, deadline_ms);
     struct samples samples = {0};
     unsigned long quorum =
         (parse_samples(output, process->pid, &samples) * STEADY_PERCENT + 99) / 100;

@@ -11,11 +11,12 @@
 #include <sys/prctl.h>
 #include <sys/stat.h>
 #include <sys/wait.h>
+#include <time.h>
 #include <unistd.h>
 
 #include "agent/stacks/collector/proc.h"
 
-enum { MAX_OUTPUT = 16 * 1024 * 1024 };
+enum { MAX_OUTPUT = 16 * 1024 * 1024, SAMPLE_MS = 40, MAX_SAMPLE_MS = 250 };
 
 static char *find_in(const char *directory)
 {
@@ -101,34 +102,50 @@ static pid_t start(const char *const *arguments, int output)
     _exit(127);
 }
 
-static size_t read_output(int input, char *text, pid_t child, uint64_t interrupt_ms,
-                          uint64_t deadline_ms)
+static uint64_t cpu_ms(int32_t pid)
+{
+    clockid_t clock;
+    struct timespec used = {0};
+    if (clock_getcpuclockid(pid, &clock) == 0) {
+        clock_gettime(clock, &used);
+    }
+    return (uint64_t)used.tv_sec * 1000 + (uint64_t)used.tv_nsec / 1000000;
+}
+
+/* A process that waits for a CPU seems to stand still, so a busy machine takes longer. */
+static void let_run(int32_t pid, uint64_t deadline_ms)
+{
+    uint64_t start_ms = now_ms();
+    uint64_t enough_ms = cpu_ms(pid) + SAMPLE_MS;
+    deadline_ms = MIN(deadline_ms, start_ms + MAX_SAMPLE_MS);
+    while (now_ms() < deadline_ms && (now_ms() < start_ms + SAMPLE_MS || cpu_ms(pid) < enough_ms)) {
+        usleep(5000);
+    }
+}
+
+static void read_output(int input, char *text, pid_t child, int32_t sampled, uint64_t deadline_ms)
 {
     size_t size = 0;
-    uint64_t wake_ms = deadline_ms;
     for (uint64_t now; (now = now_ms()) < deadline_ms && size < MAX_OUTPUT;) {
-        if (now >= wake_ms) {
-            kill(child, SIGINT);
-            wake_ms = deadline_ms;
-        }
         /* An error on our own output means that the agent has lost interest. */
         struct pollfd waits[] = {{input, POLLIN, 0}, {STDOUT_FILENO, 0, 0}};
-        if (poll(waits, COUNT_OF(waits), (int)MIN(wake_ms - now, INT_MAX)) <= 0) {
+        if (poll(waits, COUNT_OF(waits), (int)MIN(deadline_ms - now, INT_MAX)) <= 0) {
             continue;
         }
         ssize_t got = waits[1].revents ? 0 : read(input, text + size, MAX_OUTPUT - size);
         if (got <= 0) {
             break;
         }
-        if (size == 0 && interrupt_ms) {
-            wake_ms = MIN(now_ms() + interrupt_ms, deadline_ms);
+        /* Its first line says that sampling has begun. */
+        if (size == 0 && sampled) {
+            let_run(sampled, deadline_ms);
+            kill(child, SIGINT);
         }
         size += (size_t)got;
     }
-    return size;
 }
 
-char *spy_run(const char *const *arguments, uint64_t interrupt_ms, uint64_t deadline_ms)
+char *spy_run(const char *const *arguments, int32_t sampled, uint64_t deadline_ms)
 {
     char *text = alloc(MAX_OUTPUT + 1);
     int ends[2];
@@ -138,7 +155,7 @@ char *spy_run(const char *const *arguments, uint64_t interrupt_ms, uint64_t dead
     pid_t child = start(arguments, ends[1]);
     close(ends[1]);
     if (child > 0) {
-        read_output(ends[0], text, child, interrupt_ms, deadline_ms);
+        read_output(ends[0], text, child, sampled, deadline_ms);
         kill(child, SIGKILL);
         /* It may be stuck in the kernel, on a lock of the target's. */
         for (int tries = 0; tries < 50 && waitpid(child, NULL, WNOHANG) == 0; tries++) {

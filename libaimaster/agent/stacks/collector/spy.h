@@ -9,5 +9,6 @@
 char *spy_find(int32_t pid, char **problem);
 
 /* Runs a command, and returns what it printed, errors too, by the deadline.
- * Unless `interrupt_ms` is 0, it gets SIGINT that long after its first line. */
-char *spy_run(const char *const *arguments, uint64_t interrupt_ms, uint64_t deadline_ms);
+ * If it samples a process, it gets SIGINT once that has run for a while; else
+ * `sampled` is 0. */
+char *spy_run(const char *const *arguments, int32_t sampled, uint64_t deadline_ms);

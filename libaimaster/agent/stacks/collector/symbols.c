@@ -31,6 +31,10 @@ static void shorten(char *name)
         }
     }
     *out = '\0';
+    char *clone = strstr(name, " [clone ");
+    if (clone) {
+        *clone = '\0';
+    }
 }
 
 static char *readable(const char *symbol)
