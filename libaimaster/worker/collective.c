@@ -8,11 +8,7 @@
 #include <string.h>
 #include <time.h>
 
-enum {
-    TABLE_SIZE = 1024,
-    /* A rank with hundreds of peers must still have room for its collectives. */
-    LAST_SLOT_FOR_PEERS = PAGE_COLLECTIVES * 3 / 4,
-};
+enum { TABLE_SIZE = 1024 };
 
 struct group {
     uint64_t id;
@@ -91,7 +87,7 @@ static struct page_collective *find_slot(struct page *page, const struct group *
             return slot;
         }
     }
-    if (count >= (peer < 0 ? PAGE_COLLECTIVES : LAST_SLOT_FOR_PEERS)) {
+    if (count >= PAGE_COLLECTIVES) {
         return NULL;
     }
     struct page_collective *slot = &page->collectives[count];

@@ -116,7 +116,12 @@ void *interpose_for_caller(struct interpose_copies *copies, const void *caller)
             return function;
         }
     }
-    dl_iterate_phdr(find_segment, &segment);
+    /* A definition in the global scope is every caller's. */
+    if (dlsym(RTLD_NEXT, copies->name)) {
+        segment.end = UINTPTR_MAX;
+    } else {
+        dl_iterate_phdr(find_segment, &segment);
+    }
     void *function = find(copies->name, segment.path);
     unsigned index = function && copies->count < capacity ? copies->count++ : capacity;
     if (index < capacity) {

@@ -13,17 +13,6 @@
  * none. Keeps errno. */
 void *interpose_find(const char *name);
 
-/* The same, kept in `cache` once found. */
-static inline void *interpose_cached(_Atomic(void *) *cache, const char *name)
-{
-    void *function = *cache;
-    if (!function) {
-        function = interpose_find(name);
-        *cache = function;
-    }
-    return function;
-}
-
 /* For a function of which several libraries may each have a copy, and where a
  * caller must get its own. Start with the name, and zeros. */
 struct interpose_copies {

@@ -3,7 +3,8 @@
  * A rank makes a memfd of sizeof(struct page), seals its size, and fills in the
  * identity. It connects to the agent's abstract SOCK_SEQPACKET socket, checks
  * the peer's uid, sends one byte with the memfd and (if open) its standard
- * error as SCM_RIGHTS, and closes both. Nothing is sent back.
+ * error as SCM_RIGHTS, and closes both. Nothing is sent back. mpirun and
+ * pipelines wait for every copy of that standard error to close.
  *
  * The socket is the one named by $AIMASTER_AGENT, if that answers, else
  * PAGE_SOCKET_FORMAT. If nobody listens there, the rank binds the name itself
@@ -62,7 +63,7 @@ struct page_collective {
     uint64_t group;     /* the same in every member; 0 is the group of all ranks */
     int32_t group_size; /* 0 if unknown */
     int32_t peer;       /* send and recv: the other side's rank in the job; else -1 */
-    char kind[24];      /* "all_reduce", "barrier", "send" */
+    char kind[24];      /* "all_reduce", "barrier", "send"; "": only a member */
     _Atomic uint64_t entered;
     _Atomic uint64_t left; /* returned normally */
 };

@@ -47,7 +47,7 @@ static int on_init(function *next, const word *args, const struct call *call)
     (void)call;
     rank_attach(-1, -1);
     int error = pass(next, args);
-    if (error == MPI_SUCCESS && rank_page_if_attached()) {
+    if (error == MPI_SUCCESS && !mpi_is_counting() && rank_page_if_attached()) {
         mpi_start();
     }
     return error;
@@ -55,10 +55,17 @@ static int on_init(function *next, const word *args, const struct call *call)
 
 static int on_finalize(function *next, const word *args, const struct call *call)
 {
-    (void)call;
-    mpi_stop();
-    progress_finish();
-    return pass(next, args);
+    struct page_collective *slot = NULL;
+    if (mpi_is_counting()) {
+        slot = collective_enter(mpi_world(), call->kind, -1);
+        mpi_stop();
+        progress_finish();
+    }
+    int error = pass(next, args);
+    if (slot && error == MPI_SUCCESS) {
+        collective_leave(slot);
+    }
+    return error;
 }
 
 static size_t enter(const word *args, const struct call *call, struct page_collective *slots[2])
@@ -157,20 +164,20 @@ static int on_completion(function *next, const word *args, const struct call *ca
 #define ARITY_12(type) ARITY_10(type), type a11, type a12
 // NOLINTEND(bugprone-macro-parentheses)
 
-#define HOOK(name, arity, handler, ...)                                                            \
-    INTERPOSE int name(ARITY_##arity(word));                                                       \
-    int name(ARITY_##arity(word))                                                                  \
+#define HOOK(symbol, arity, handler, ...)                                                          \
+    INTERPOSE int symbol(ARITY_##arity(word));                                                     \
+    int symbol(ARITY_##arity(word))                                                                \
     {                                                                                              \
-        static _Atomic(void *) cache;                                                              \
+        static struct interpose_copies copies = {.name = #symbol};                                 \
         static const struct call call = {__VA_ARGS__};                                             \
         const word args[1 + MAX_ARGUMENTS] = {0, ARITY_##arity()};                                 \
-        function *next = (function *)interpose_cached(&cache, #name);                              \
+        function *next = (function *)interpose_for_caller(&copies, __builtin_return_address(0));   \
         return next ? handler(next, args, &call) : MPI_ERR_OTHER;                                  \
     }
 
 HOOK(MPI_Init,                 2, on_init, 0)
 HOOK(MPI_Init_thread,          4, on_init, 0)
-HOOK(MPI_Finalize,             1, on_finalize, 0) /* It takes none; a spare register is harmless. */
+HOOK(MPI_Finalize,             1, on_finalize, .kind = "finalize") /* It ignores its argument. */
 
 HOOK(MPI_Allgather,            7, on_call, .kind = "all_gather",     .comm = 7)
 HOOK(MPI_Allgatherv,           8, on_call, .kind = "all_gather",     .comm = 8)

@@ -69,8 +69,22 @@ static bool identify(void)
     return mpi.world && mpi.null;
 }
 
+/* The MPI_Init that was called may be a stub's, as in a serial build of MUMPS. */
+static bool is_running(void)
+{
+    int (*initialized)(int *) = interpose_find("PMPI_Initialized");
+    int (*finalized)(int *) = interpose_find("PMPI_Finalized");
+    int has_begun = 0;
+    int has_ended = 1;
+    return initialized && finalized && initialized(&has_begun) == 0 && finalized(&has_ended) == 0 &&
+           has_begun && !has_ended;
+}
+
 void mpi_start(void)
 {
+    if (!is_running()) {
+        return;
+    }
     mpi.comm_size = interpose_find("PMPI_Comm_size");
     mpi.comm_test_inter = interpose_find("PMPI_Comm_test_inter");
     mpi.comm_group = interpose_find("PMPI_Comm_group");
@@ -108,6 +122,11 @@ word mpi_handle_at(word array, size_t index)
 bool mpi_is_proc_null(int rank)
 {
     return rank == (mpi.has_int_handles ? MPICH_PROC_NULL : OPEN_MPI_PROC_NULL);
+}
+
+const struct group *mpi_world(void)
+{
+    return group_of(mpi.world);
 }
 
 static bool translate_to_world(word communicator, int size, const int *members, int *ranks)

@@ -24,6 +24,8 @@ word mpi_handle_at(word array, size_t index);
 
 bool mpi_is_proc_null(int rank);
 
+const struct group *mpi_world(void);
+
 /* Joins the communicator's group if need be. Communicators with the same members
  * are one group. NULL if it is null, joins two groups, or has only this rank. */
 const struct group *mpi_group(word communicator);

@@ -87,3 +87,8 @@ def cases(process):
     """What programs/own_page.py printed: {case: {counter: its growth}}."""
     lines = [line[5:] for line in process.stdout.splitlines() if line.startswith("case ")]
     return dict(json.loads(line) for line in lines)
+
+
+def counters(collectives):
+    """{(group, size, kind, peer): (entered, left)}"""
+    return {tuple(slot[:4]): tuple(slot[4:]) for slot in collectives}

@@ -2,10 +2,12 @@
 
 import errno
 import os
+import re
 import signal
 import socket
 import struct
 import sys
+import time
 from pathlib import Path
 
 import pytest
@@ -103,11 +105,26 @@ def test_ranks_that_start_together_share_one_agent(agent, sandbox, program):
     assert sandbox.processes() == [started_agent(program)]
 
 
-def test_a_dead_agent_is_replaced(agent, sandbox, program):
+def test_an_agent_that_keeps_dying_is_replaced_ever_more_slowly(agent, program):
+    program.write_text(program.read_text().replace("exec sleep 600", ""))
     code = "import ctypes, time\nwhile True: ctypes.CDLL(None).aimaster_step(1); time.sleep(0.02)"
+    start = time.monotonic()
     host = agent.spawn([sys.executable, "-c", code])
-    os.kill(started_agent(program), signal.SIGKILL)
-    host.wait_for(lambda: len(starts(program)) == 2, "a second agent")
+    host.wait_for(lambda: len(starts(program)) >= 3, "a third agent")
+    assert time.monotonic() - start > 3 + 6 - 0.1
+
+
+@pytest.mark.parametrize("host_names_one", [False, True])
+def test_the_agent_is_named_as_tracer_unless_the_host_named_one(agent, sandbox, host_names_one):
+    code = f"""
+        import ctypes
+        if {host_names_one}:
+            ctypes.CDLL(None).prctl(0x59616D61, ctypes.c_long(-1))
+        ctypes.CDLL(None).aimaster_step(1)
+    """
+    calls = agent.run(["strace", "-e", "trace=prctl", *sandbox.script(code)]).stderr
+    tracer = "PR_SET_PTRACER_ANY" if host_names_one else str(os.getpid())
+    assert re.findall(r"PR_SET_PTRACER, (\w+)", calls) == [tracer]
 
 
 @pytest.mark.parametrize(("text", "error"), [(None, errno.ENOENT), ("junk", errno.ENOEXEC)])
