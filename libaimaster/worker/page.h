@@ -36,8 +36,9 @@
 /* Variables that start with one of these are copied into `environment`. */
 #define PAGE_VARIABLE_PREFIXES                                                                     \
     "AIMASTER_INSTANCE=", "AIMASTER_ATTEMPT=", "RANK=", "WORLD_SIZE=", "TORCHELASTIC_",            \
-        "OMPI_COMM_WORLD_", "PMI_RANK=", "PMI_SIZE=", "PMIX_RANK=", "SLURM_PROCID=",               \
-        "SLURM_NTASKS=", "PADDLE_TRAINER_ID=", "PADDLE_TRAINERS_NUM=", "TF_CONFIG="
+        "OMPI_COMM_WORLD_",                                                                        \
+        "PMI_RANK=", "PMI_SIZE=", "PMIX_RANK=", "SLURM_PROCID=", "SLURM_NTASKS=",                  \
+        "SLURM_STEP_NUM_TASKS=", "PADDLE_TRAINER_ID=", "PADDLE_TRAINERS_NUM=", "TF_CONFIG="
 
 enum {
     PAGE_SECTIONS = 16,
@@ -47,6 +48,7 @@ enum {
     PAGE_MESSAGES = 32,
     PAGE_MESSAGE_SIZE = 512,
     PAGE_COLLECTIVES = 256,
+    PAGE_STEP_TIMES = 15,
     PAGE_ERROR_SIZE = 16384,
     PAGE_ENVIRONMENT_SIZE = 131072,
 };
@@ -103,6 +105,13 @@ struct page {
     _Atomic uint32_t collective_count;
     _Atomic uint64_t collectives_left; /* of all kinds, also those with no slot */
     _Atomic uint64_t collective_ns;    /* finished stretches with one or more in flight */
+
+    _Atomic uint32_t polls_stop; /* it calls aimaster_should_stop */
+
+    /* Rings of its last steps' durations, and of the part of each that it spent
+     * outside collectives. Kept once it uses collectives; 0 is an empty slot. */
+    _Atomic uint32_t step_us[PAGE_STEP_TIMES];
+    _Atomic uint32_t outside_us[PAGE_STEP_TIMES];
 
     struct page_section sections[PAGE_SECTIONS];
     struct page_collective collectives[PAGE_COLLECTIVES];
