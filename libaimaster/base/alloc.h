@@ -2,6 +2,7 @@
  * Never for the library, which is a guest. */
 #pragma once
 
+#include <stdarg.h>
 #include <stddef.h>
 #include <stdlib.h>
 
@@ -11,6 +12,8 @@
 void *alloc(size_t size) __attribute__((returns_nonnull));
 char *alloc_copy(const char *text) __attribute__((returns_nonnull));
 char *alloc_printf(const char *format, ...) __attribute__((format(printf, 1, 2), returns_nonnull));
+char *alloc_vprintf(const char *format, va_list arguments)
+    __attribute__((format(printf, 1, 0), returns_nonnull));
 
 /* A growing array. All zeros is an empty one; free(array.items) ends it. */
 #define ARRAY(type)                                                                                \

@@ -39,3 +39,10 @@ uint64_t text_hash(uint64_t hash, const char *bytes, size_t size)
     }
     return hash;
 }
+
+void text_copy_clean(char *target, size_t capacity, const char *source)
+{
+    char *clean = text_clean(source, strnlen(source, capacity - 1));
+    text_copy(target, capacity, clean);
+    free(clean);
+}

@@ -8,6 +8,10 @@
  * and control characters other than newline and tab. */
 char *text_clean(const char *bytes, size_t size);
 
+/* Cleans a string of any length into an array, which it may not fill. */
+void text_copy_clean(char *target, size_t capacity, const char *source);
+#define TEXT_COPY_CLEAN(array, source) text_copy_clean((array), sizeof(array), (source))
+
 /* Copies as much of `source` as fits, and always terminates. */
 void text_copy(char *target, size_t capacity, const char *source);
 #define TEXT_COPY(array, source) text_copy((array), sizeof(array), (source))

@@ -1,10 +1,3 @@
-if(NOT TARGET hang)
-    add_subdirectory(../../libaimaster/diagnosis/hang hang)
-endif()
-if(NOT TARGET stacks)
-    add_subdirectory(../../libaimaster/agent/stacks stacks)
-endif()
-
 criterion_test(hang SOURCES scene.c test_judge.c test_render.c test_wire.c LIBRARIES evidence_wire)
 
 # Like bin/aimaster, tests/bin/take looks for the collector in ../libexec.

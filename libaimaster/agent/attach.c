@@ -1,0 +1,312 @@
+/* Takes ranks' pages, and finds the attempt that each belongs to. */
+#include <errno.h>
+#include <fcntl.h>
+#include <signal.h>
+#include <stdio.h>
+#include <sys/mman.h>
+#include <sys/random.h>
+#include <sys/socket.h>
+#include <sys/stat.h>
+#include <sys/un.h>
+#include <unistd.h>
+
+#include "agent/internal.h"
+
+#define CALLER_TIMEOUT_MS SECONDS(10)
+
+/* A process that has connected, and whose page has yet to come. */
+struct caller {
+    struct caller *prev, *next;
+    struct agent *agent;
+    int fd;
+    pid_t pid;
+    struct event *ready;
+};
+
+/* A file that could shrink would end us with SIGBUS. */
+static struct page *map_page(int fd)
+{
+    struct stat file;
+    int seals = fcntl(fd, F_GET_SEALS);
+    if (seals < 0 || !(seals & F_SEAL_SHRINK) || fstat(fd, &file) != 0 ||
+        (size_t)file.st_size < sizeof(struct page)) {
+        return NULL;
+    }
+    struct page *page = mmap(NULL, sizeof *page, PROT_READ | PROT_WRITE, MAP_SHARED, fd, 0);
+    if (page == MAP_FAILED) {
+        return NULL;
+    }
+    if (page->magic != PAGE_MAGIC || page->version != PAGE_VERSION) {
+        munmap(page, sizeof *page);
+        return NULL;
+    }
+    madvise(page, sizeof *page, MADV_DONTFORK);
+    return page;
+}
+
+/* A rank whose lease ran out, as when we were paused, has moved to a copy. */
+static bool swap_page(struct agent *agent, struct page *page, pid_t pid)
+{
+    struct attempt *attempt;
+    DL_FOREACH (agent->attempts, attempt) {
+        struct member *member;
+        DL_SEARCH_SCALAR(attempt->members, member, page_id, page->id);
+        if (member && member->process.pid == pid) {
+            page->stop_requested = member->page->stop_requested;
+            page->messages_read = member->page->messages_read;
+            munmap(member->page, sizeof *page);
+            member->page = page;
+            return true;
+        }
+    }
+    return false;
+}
+
+static bool ended_badly(const struct member *member)
+{
+    return member->end_told && !member->helper && member_exit_code(member) != 0;
+}
+
+/* Dead ranks are kept as evidence, until their launcher starts others. */
+static void forget_last_launch(struct attempt *attempt, int rank)
+{
+    bool relaunched = false;
+    struct member *member;
+    struct member *next;
+    DL_FOREACH (attempt->members, member) {
+        relaunched |= ended_badly(member);
+    }
+    DL_FOREACH_SAFE (attempt->members, member, next) {
+        if (member->end_told && (relaunched || member->helper || member->identity.rank == rank)) {
+            member_free(member);
+        }
+    }
+}
+
+static void forget_guests(struct agent *agent, const char *instance)
+{
+    bool relaunched = false;
+    struct attempt *attempt;
+    struct attempt *next;
+    DL_FOREACH (agent->attempts, attempt) {
+        relaunched |= attempt->tenure == TENURE_GUEST && ended_badly(attempt->members);
+    }
+    DL_FOREACH_SAFE (agent->attempts, attempt, next) {
+        if (attempt->tenure != TENURE_OWN && attempt->gone &&
+            (relaunched || !agent->welcomed || attempt->tenure == TENURE_REMOTE ||
+             strcmp(attempt->instance, instance) == 0)) {
+            attempt_free(attempt);
+        }
+    }
+}
+
+static struct attempt *guest_attempt(struct agent *agent, const struct identity *identity,
+                                     const struct page *page, pid_t pid)
+{
+    char instance[48];
+    snprintf(instance, sizeof instance, "%s-%d", identity->role, identity->index);
+    forget_guests(agent, instance);
+    struct attempt *attempt;
+    DL_FOREACH (agent->attempts, attempt) {
+        if (attempt->tenure == TENURE_GUEST && !attempt->gone &&
+            strcmp(attempt->instance, instance) == 0 &&
+            (attempt->members->process.pid == pid ||
+             proc_descends_from(pid, attempt->members->process.pid))) {
+            return attempt;
+        }
+    }
+    return attempt_new(agent, TENURE_GUEST, instance, page->id);
+}
+
+static struct attempt *own_attempt(struct agent *agent, const char *instance, int number, pid_t pid)
+{
+    struct attempt *attempt = instance ? attempt_find(agent, instance, (uint64_t)number) : NULL;
+    if (attempt) {
+        return attempt;
+    }
+    DL_FOREACH (agent->attempts, attempt) {
+        if (attempt->keeper > 0 && proc_descends_from(pid, attempt->keeper)) {
+            return attempt;
+        }
+    }
+    return NULL;
+}
+
+static struct attempt *choose_attempt(struct agent *agent, const struct page *page,
+                                      const struct environment *variables, pid_t pid)
+{
+    const char *instance = environment_get(variables, "AIMASTER_INSTANCE");
+    int number = identity_number(variables, "AIMASTER_ATTEMPT");
+    if (agent->config->command) {
+        return own_attempt(agent, instance, number, pid);
+    }
+    if (!instance || number < 0) {
+        struct identity identity = identity_read(page, variables, &(struct environment){0});
+        return guest_attempt(agent, &identity, page, pid);
+    }
+    forget_guests(agent, instance);
+    struct attempt *attempt = attempt_find(agent, instance, (uint64_t)number);
+    return attempt ? attempt : attempt_new(agent, TENURE_REMOTE, instance, (uint64_t)number);
+}
+
+/* A launcher on another node passes the instance's own variables on, unchanged. */
+static struct environment remote_inheritance(const struct environment *variables)
+{
+    struct environment inherited = {0};
+    const char *id = environment_get(variables, "TORCHELASTIC_RUN_ID");
+    if (id && strncmp(id, "aimaster-", strlen("aimaster-")) == 0) {
+        ARRAY_PUSH(inherited, alloc_printf("TORCHELASTIC_RUN_ID=%s", id));
+    }
+    return inherited;
+}
+
+/* Takes the page, and the descriptor if it returns true. */
+static bool take_page(struct agent *agent, struct page *page, int stderr_fd, pid_t pid)
+{
+    page->lease_ms = clock_monotonic_ms() + PAGE_LEASE_MS;
+    if (swap_page(agent, page, pid)) {
+        return false;
+    }
+    members_poll(agent); /* the death of the one that it replaces comes first */
+    struct environment variables = identity_variables(page);
+    struct attempt *attempt = choose_attempt(agent, page, &variables, pid);
+    bool keeps_stderr = attempt && attempt->tenure != TENURE_OWN;
+    if (attempt) {
+        struct environment remote = remote_inheritance(&variables);
+        struct identity identity = identity_read(
+            page, &variables, attempt->tenure == TENURE_OWN ? &attempt->environment : &remote);
+        environment_free(&remote);
+        identity.rank = identity.rank < 0 ? attempt->default_rank : identity.rank;
+        if (attempt->tenure != TENURE_GUEST) {
+            forget_last_launch(attempt, identity.rank);
+        }
+        page->stop_requested = attempt->stopping;
+        member_new(attempt, &identity, pid, page, keeps_stderr ? stderr_fd : -1);
+        members_poll(agent);
+    } else {
+        munmap(page, sizeof *page);
+    }
+    environment_free(&variables);
+    return keeps_stderr;
+}
+
+static void hang_up(struct caller *caller)
+{
+    DL_DELETE(caller->agent->callers, caller);
+    event_free(caller->ready);
+    close(caller->fd);
+    free(caller);
+}
+
+static void hear(struct caller *caller)
+{
+    int fds[2] = {-1, -1};
+    union {
+        struct cmsghdr header;
+        char space[CMSG_SPACE(sizeof fds)];
+    } control = {0};
+    struct msghdr message = {.msg_iov = &(struct iovec){&(char){0}, 1},
+                             .msg_iovlen = 1,
+                             .msg_control = &control,
+                             .msg_controllen = sizeof control};
+    ssize_t size = recvmsg(caller->fd, &message, MSG_DONTWAIT | MSG_CMSG_CLOEXEC);
+    if (size < 0 && errno == EAGAIN) {
+        return;
+    }
+    const struct cmsghdr *header = size > 0 ? CMSG_FIRSTHDR(&message) : NULL;
+    if (header && header->cmsg_level == SOL_SOCKET && header->cmsg_type == SCM_RIGHTS) {
+        memcpy(fds, CMSG_DATA(header), header->cmsg_len - CMSG_LEN(0));
+    }
+    struct agent *agent = caller->agent;
+    pid_t pid = caller->pid;
+    hang_up(caller);
+    struct page *page = fds[0] >= 0 ? map_page(fds[0]) : NULL;
+    if (page && take_page(agent, page, fds[1], pid)) {
+        fds[1] = -1;
+    }
+    for (size_t i = 0; i < COUNT_OF(fds); i++) {
+        if (fds[i] >= 0) {
+            close(fds[i]);
+        }
+    }
+}
+
+static void on_caller(evutil_socket_t fd, short what, void *data)
+{
+    (void)fd;
+    if (what & EV_READ) {
+        hear(data);
+    } else {
+        hang_up(data);
+    }
+}
+
+void attach_accept(struct agent *agent)
+{
+    for (int fd; (fd = accept4(agent->listener, NULL, NULL, SOCK_CLOEXEC | SOCK_NONBLOCK)) >= 0;) {
+        struct ucred peer;
+        if (getsockopt(fd, SOL_SOCKET, SO_PEERCRED, &peer, &(socklen_t){sizeof peer}) != 0 ||
+            peer.uid != geteuid() || peer.pid <= 0) {
+            close(fd);
+            continue;
+        }
+        struct caller *caller = alloc(sizeof *caller);
+        *caller = (struct caller){.agent = agent, .fd = fd, .pid = peer.pid};
+        caller->ready = event_new(agent->base, fd, EV_READ | EV_PERSIST, on_caller, caller);
+        struct timeval timeout = clock_timeval(CALLER_TIMEOUT_MS);
+        event_add(caller->ready, &timeout);
+        DL_APPEND(agent->callers, caller);
+    }
+    struct caller *caller;
+    struct caller *next;
+    DL_FOREACH_SAFE (agent->callers, caller, next) {
+        hear(caller);
+    }
+}
+
+static void on_knock(evutil_socket_t fd, short what, void *data)
+{
+    (void)fd, (void)what;
+    attach_accept(data);
+}
+
+static int listen_anew(struct agent *agent)
+{
+    uint64_t id = 0;
+    if (getrandom(&id, sizeof id, 0) < 0) {
+        return -1;
+    }
+    agent->socket_name = alloc_printf("aimaster-%016llx", (unsigned long long)id);
+    struct sockaddr_un name = {.sun_family = AF_UNIX};
+    size_t length = strlen(agent->socket_name);
+    memcpy(name.sun_path + 1, agent->socket_name, length);
+    socklen_t size = (socklen_t)(offsetof(struct sockaddr_un, sun_path) + 1 + length);
+    int fd = socket(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0);
+    if (fd >= 0 && (bind(fd, (struct sockaddr *)&name, size) != 0 || listen(fd, SOMAXCONN) != 0)) {
+        close(fd);
+        return -1;
+    }
+    return fd;
+}
+
+bool attach_listen(struct agent *agent)
+{
+    agent->listener = agent->config->command ? listen_anew(agent) : PAGE_AGENT_LISTENER;
+    if (agent->listener < 0 || evutil_make_socket_nonblocking(agent->listener) != 0 ||
+        evutil_make_socket_closeonexec(agent->listener) != 0) {
+        return false;
+    }
+    agent->knock = event_new(agent->base, agent->listener, EV_READ | EV_PERSIST, on_knock, agent);
+    event_add(agent->knock, NULL);
+    return true;
+}
+
+void attach_close(struct agent *agent)
+{
+    while (agent->callers) {
+        hang_up(agent->callers);
+    }
+    event_free(agent->knock);
+    close(agent->listener);
+    free(agent->socket_name);
+}

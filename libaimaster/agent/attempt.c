@@ -1,0 +1,251 @@
+/* One start of an instance, from its keeper's birth to its keeper's end. */
+#include <errno.h>
+#include <signal.h>
+#include <sys/socket.h>
+#include <unistd.h>
+
+#include "agent/internal.h"
+#include "agent/keeper.h"
+#include "base/text.h"
+
+struct attempt *attempt_new(struct agent *agent, enum tenure tenure, const char *instance,
+                            uint64_t token)
+{
+    struct attempt *attempt = alloc(sizeof *attempt);
+    attempt->agent = agent;
+    attempt->tenure = tenure;
+    attempt->token = token;
+    attempt->keeper_socket = attempt->exit_code = -1;
+    attempt->oom_kills = proc_oom_kills();
+    TEXT_COPY(attempt->instance, instance);
+    char *role = alloc_printf("%.*s", (int)strcspn(instance, "-"), instance);
+    attempt->role = role_find(role);
+    free(role);
+    progress_begin(attempt);
+    DL_APPEND(agent->attempts, attempt);
+    return attempt;
+}
+
+struct attempt *attempt_find(struct agent *agent, const char *instance, uint64_t token)
+{
+    struct attempt *attempt;
+    DL_FOREACH (agent->attempts, attempt) {
+        if (attempt->token == token && strcmp(attempt->instance, instance) == 0) {
+            return attempt;
+        }
+    }
+    return NULL;
+}
+
+static void close_keeper_socket(struct attempt *attempt)
+{
+    if (attempt->keeper_socket >= 0) {
+        event_free(attempt->keeper_news);
+        close(attempt->keeper_socket);
+        attempt->keeper_socket = -1;
+    }
+}
+
+void attempt_free(struct attempt *attempt)
+{
+    DL_DELETE(attempt->agent->attempts, attempt);
+    while (attempt->members) {
+        member_free(attempt->members);
+    }
+    close_keeper_socket(attempt);
+    output_free(attempt->output);
+    environment_free(&attempt->environment);
+    free(attempt->signalled.items);
+    free(attempt->strays.items);
+    free(attempt);
+}
+
+/* The pages and the output are read first, so that the coordinator has all the evidence. */
+static void exited(struct attempt *attempt, int exit_code)
+{
+    struct agent *agent = attempt->agent;
+    if (attempt->exit_code >= 0) {
+        return;
+    }
+    attempt->exit_code = exit_code;
+    attach_accept(agent);
+    if (attempt->output) {
+        output_drain(attempt->output);
+    }
+    members_poll(agent);
+    link_send_heartbeat(agent, attempt, 0);
+    struct diagnosis diagnosis = {.rank = -1};
+    if (exit_code != 0 && !attempt->stopping) {
+        cause_of_attempt(attempt, &diagnosis);
+    }
+    link_send_event(attempt, WIRE_EVENT(EXITED, .exit_code = exit_code), &diagnosis);
+    if (!attempt->stopping) {
+        stop_attempt(attempt, SIGKILL, 0, NULL); /* whatever it has left behind */
+    }
+    stop_check(agent);
+}
+
+static void on_keeper_news(evutil_socket_t fd, short what, void *data)
+{
+    (void)what;
+    struct attempt *attempt = data;
+    struct keeper_news news;
+    ssize_t size;
+    while ((size = recv(fd, &news, sizeof news, MSG_DONTWAIT)) == sizeof news) {
+        if (news.kind == KEEPER_STARTED) {
+            attempt->pid = news.value;
+            link_send_event(attempt, WIRE_EVENT(STARTED, .pid = news.value), NULL);
+        } else {
+            exited(attempt, news.value);
+        }
+    }
+    if (size == 0) {
+        close_keeper_socket(attempt);
+    }
+}
+
+static void declare_gone(struct attempt *attempt)
+{
+    if (attempt->output) {
+        output_close(attempt->output);
+    }
+    members_poll(attempt->agent);
+    link_send_heartbeat(attempt->agent, attempt, 0);
+    attempt->gone = true;
+    link_send_event(attempt, WIRE_EVENT(GONE, .rank = -1), NULL);
+}
+
+static bool is_keeper(const struct agent *agent, pid_t pid)
+{
+    const struct attempt *attempt;
+    DL_SEARCH_SCALAR(agent->attempts, attempt, keeper, pid);
+    return attempt != NULL;
+}
+
+/* What a killed keeper held falls to us, since we are a subreaper too. Children
+ * older than the keeper came with an `exec aimaster`, and are not the job's. */
+static bool sweep(const struct attempt *attempt)
+{
+    const struct agent *agent = attempt->agent;
+    struct processes scan = proc_scan();
+    bool found = false;
+    ARRAY_EACH (process, scan) {
+        if (process->parent == getpid() && process->start >= attempt->keeper_start &&
+            process->pid != agent->coordinator_pid && !is_keeper(agent, process->pid)) {
+            kill(process->pid, SIGKILL);
+            found = true;
+        }
+    }
+    free(scan.items);
+    return found;
+}
+
+void attempt_keeper_ended(struct attempt *attempt, bool killed)
+{
+    if (attempt->keeper_socket >= 0) {
+        on_keeper_news(attempt->keeper_socket, 0, attempt);
+    }
+    close_keeper_socket(attempt);
+    attempt->keeper = 0;
+    attempt->keeper_killed = killed;
+    exited(attempt, 128 + SIGKILL);
+    if (!killed) {
+        declare_gone(attempt);
+    }
+}
+
+void attempt_tick(struct attempt *attempt)
+{
+    if (attempt->gone) {
+        return;
+    }
+    if (attempt->output) {
+        output_tick(attempt->output);
+    }
+    if (attempt->keeper_killed && !sweep(attempt)) {
+        declare_gone(attempt);
+    }
+}
+
+static bool launch(struct attempt *attempt)
+{
+    struct agent *agent = attempt->agent;
+    struct keeper_order order = {.instance = attempt->instance,
+                                 .command = agent->config->command,
+                                 .environment = attempt->environment.items,
+                                 .agent = getpid(),
+                                 .open_files = agent->open_files};
+    char *log = alloc_printf("%s/logs/%s.%u.log", agent->config->run_dir, attempt->instance,
+                             (unsigned)attempt->token);
+    attempt->output =
+        output_new(agent->base, agent->console, agent->disk, attempt->instance, log, order.output);
+    free(log);
+    if (!attempt->output) {
+        return false;
+    }
+    pid_t keeper = keeper_start(&order, &attempt->keeper_socket);
+    close(order.output[0]);
+    close(order.output[1]);
+    if (keeper < 0) {
+        return false;
+    }
+    struct process process = {0};
+    proc_read(keeper, &process);
+    attempt->keeper = keeper;
+    attempt->keeper_start = process.start;
+    attempt->keeper_news = event_new(agent->base, attempt->keeper_socket, EV_READ | EV_PERSIST,
+                                     on_keeper_news, attempt);
+    event_add(attempt->keeper_news, NULL);
+    return true;
+}
+
+/* Returns false if an earlier attempt of that instance still runs. */
+static bool forget_earlier(struct agent *agent, const char *instance)
+{
+    struct attempt *earlier;
+    DL_FOREACH (agent->attempts, earlier) {
+        if (earlier->tenure == TENURE_OWN && strcmp(earlier->instance, instance) == 0) {
+            if (!earlier->gone) {
+                return false;
+            }
+            attempt_free(earlier);
+            break;
+        }
+    }
+    return true;
+}
+
+void attempt_start(struct agent *agent, const Wire__Start *start)
+{
+    const struct agent_config *config = agent->config;
+    struct place place;
+    if (!config->command || !shape_find(config->shape, start->instance, &place) ||
+        !forget_earlier(agent, start->instance)) {
+        return;
+    }
+    if (start->round != agent->round) {
+        agent->round = start->round;
+        ports_renew(&agent->ports, environment_port_count(config->shape));
+    }
+    struct attempt *attempt = attempt_new(agent, TENURE_OWN, start->instance, start->attempt);
+    attempt->default_rank = place.rank;
+    attempt->environment = environment_build(&(struct environment_order){
+        .shape = config->shape,
+        .place = place,
+        .instance = attempt->instance,
+        .attempt = start->attempt,
+        .max_restarts = agent->max_job_restarts,
+        .ports = &agent->ports,
+        .address = agent->address,
+        .agent = agent->socket_name,
+        .run_dir = config->run_dir,
+        .preload = config->preload,
+    });
+    if (agent->stop_signal) {
+        declare_gone(attempt); /* this order crossed our request to stop */
+    } else if (!launch(attempt)) {
+        console_say(agent->console, "cannot start %s: %s", attempt->instance, strerror(errno));
+        exited(attempt, 126);
+        declare_gone(attempt);
+    }
+}

@@ -1,0 +1,100 @@
+/* Puts together what the diagnosis needs: output, status, pages and keywords. */
+#include <signal.h>
+#include <stdio.h>
+
+#include "agent/internal.h"
+#include "aimaster.h"
+#include "base/text.h"
+
+/* The flags' keywords, and those that the attempt's own processes have added. */
+static struct keywords retryable_keywords(const struct attempt *attempt)
+{
+    struct keywords keywords = {0};
+    ARRAY_EACH (keyword, attempt->agent->retryable) {
+        ARRAY_PUSH(keywords, alloc_copy(*keyword));
+    }
+    const struct member *member;
+    DL_FOREACH (attempt->members, member) {
+        for (uint32_t i = 0; i < member->page->keyword_count && i < PAGE_KEYWORDS; i++) {
+            ARRAY_PUSH(keywords,
+                       alloc_printf("%.*s", PAGE_KEYWORD_SIZE - 1, member->page->keywords[i]));
+        }
+    }
+    return keywords;
+}
+
+static void diagnose_with_rules(const struct attempt *attempt, struct death *death,
+                                struct diagnosis *out)
+{
+    death->retryable = retryable_keywords(attempt);
+    death->fatal = attempt->agent->fatal;
+    death->oom_killed = !death->alive && proc_oom_kills() > attempt->oom_kills;
+    diagnose(death, out);
+    ARRAY_EACH (keyword, death->retryable) {
+        free(*keyword);
+    }
+    free(death->retryable.items);
+}
+
+static void diagnose_page(const struct member *member, int exit_code, struct diagnosis *out)
+{
+    char *text = alloc_printf("%.*s", PAGE_ERROR_SIZE - 1, member->page->error);
+    struct death death = {.output = text, .output_size = strlen(text), .exit_code = exit_code};
+    diagnose_with_rules(member->attempt, &death, out);
+    if (!out->found) {
+        /* Whatever it looks like, the program has said that this is its error. */
+        char *labelled = alloc_printf("Error: %s", text);
+        death = (struct death){.output = labelled, .output_size = strlen(labelled), .exit_code = 1};
+        diagnose_with_rules(member->attempt, &death, out);
+        TEXT_COPY(out->error, text);
+        out->error[strcspn(out->error, "\n")] = '\0';
+        out->found = true;
+        free(labelled);
+    }
+    uint32_t verdict = member->page->error_verdict;
+    if (verdict == AIMASTER_VERDICT_RETRY || verdict == AIMASTER_VERDICT_FATAL) {
+        out->verdict = verdict == AIMASTER_VERDICT_RETRY ? VERDICT_RETRY : VERDICT_FATAL;
+        out->blame = BLAME_ROOT;
+    }
+    free(text);
+}
+
+void cause_of_member(const struct member *member, struct diagnosis *out)
+{
+    int exit_code = member_exit_code(member);
+    if (member_has_error(member)) {
+        diagnose_page(member, exit_code > 0 ? exit_code : 1, out);
+    } else {
+        /* Only its parent knows the signal. The commonest is taken for granted. */
+        struct death death = {.output = "", .exit_code = exit_code < 0 ? 128 + SIGKILL : exit_code};
+        diagnose_with_rules(member->attempt, &death, out);
+        if (exit_code < 0 && !death.oom_killed) {
+            TEXT_COPY(out->error, "it died with no exit status, as of a signal");
+        }
+    }
+    out->rank = member->identity.rank;
+}
+
+void cause_of_attempt(const struct attempt *attempt, struct diagnosis *out)
+{
+    struct death death = {
+        .output = "", .exit_code = attempt->exit_code, .alive = attempt->exit_code < 0};
+    if (attempt->output) {
+        death.output = output_tail(
+            attempt->output, death.alive ? attempt->progress.step_position : 0, &death.output_size);
+    }
+    diagnose_with_rules(attempt, &death, out);
+
+    /* A lone rank's own report outranks its output. Among several, the policy chooses. */
+    const struct member *only = NULL;
+    const struct member *member;
+    int ranks = 0;
+    DL_FOREACH (attempt->members, member) {
+        only = member->helper ? only : member;
+        ranks += !member->helper;
+    }
+    if (ranks == 1 && !death.alive && member_has_error(only) &&
+        (!out->found || only->page->error_verdict != AIMASTER_VERDICT_UNKNOWN)) {
+        diagnose_page(only, attempt->exit_code, out);
+    }
+}

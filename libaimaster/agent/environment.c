@@ -1,0 +1,218 @@
+#include "agent/environment.h"
+
+#include <jansson.h>
+#include <stdio.h>
+#include <string.h>
+#include <unistd.h>
+
+#define HOST "127.0.0.1"
+
+static char **find(const struct environment *environment, const char *name)
+{
+    size_t length = strlen(name);
+    ARRAY_EACH (item, *environment) {
+        if (strncmp(*item, name, length) == 0 && (*item)[length] == '=') {
+            return item;
+        }
+    }
+    return NULL;
+}
+
+const char *environment_get(const struct environment *environment, const char *name)
+{
+    char **item = find(environment, name);
+    return item ? *item + strlen(name) + 1 : NULL;
+}
+
+static void set(struct environment *environment, const char *name, const char *value)
+{
+    char *text = alloc_printf("%s=%s", name, value);
+    char **item = find(environment, name);
+    if (item) {
+        free(*item);
+        *item = text;
+    } else {
+        ARRAY_PUSH(*environment, text);
+    }
+}
+
+/* Takes `value`. */
+static void set_taking(struct environment *environment, const char *name, char *value)
+{
+    set(environment, name, value);
+    free(value);
+}
+
+static void set_number(struct environment *environment, const char *name, long value)
+{
+    set_taking(environment, name, alloc_printf("%ld", value));
+}
+
+static void set_default(struct environment *environment, const char *name, const char *value)
+{
+    if (!find(environment, name)) {
+        set(environment, name, value);
+    }
+}
+
+static int port_of(const struct environment_order *order, int rank)
+{
+    return order->ports->items[rank].number;
+}
+
+/* As torchrun sets them, but for the store, which rank 0 hosts. */
+static void set_pytorch(struct environment *out, const struct environment_order *order)
+{
+    int size = shape_size(order->shape);
+    set_number(out, "RANK", order->place.rank);
+    set_number(out, "LOCAL_RANK", order->place.rank);
+    set_number(out, "WORLD_SIZE", size);
+    set_number(out, "LOCAL_WORLD_SIZE", size);
+    set_number(out, "GROUP_RANK", 0);
+    set_number(out, "GROUP_WORLD_SIZE", 1);
+    set(out, "ROLE_NAME", order->place.role->name);
+    set_number(out, "ROLE_RANK", order->place.index);
+    set_number(out, "ROLE_WORLD_SIZE", order->place.role->count);
+    set(out, "MASTER_ADDR", HOST);
+    set_number(out, "MASTER_PORT", port_of(order, 0));
+    set_number(out, "TORCHELASTIC_RESTART_COUNT", order->attempt);
+    set_number(out, "TORCHELASTIC_MAX_RESTARTS", order->max_restarts);
+    set(out, "TORCHELASTIC_RUN_ID", order->agent);
+    set(out, "TORCHELASTIC_USE_AGENT_STORE", "False");
+    set_default(out, "TORCH_NCCL_ASYNC_ERROR_HANDLING", "1");
+    if (size > 1) {
+        set_default(out, "OMP_NUM_THREADS", "1");
+    }
+}
+
+static void set_tensorflow(struct environment *out, const struct environment_order *order)
+{
+    json_t *cluster = json_object();
+    int rank = 0;
+    ARRAY_EACH (role, order->shape->roles) {
+        json_t *addresses = json_array();
+        for (int index = 0; index < role->count; index++) {
+            json_array_append_new(addresses, json_sprintf(HOST ":%d", port_of(order, rank++)));
+        }
+        json_object_set_new(cluster, role->name, addresses);
+    }
+    json_object_del(cluster, "evaluator"); /* others would wait for it to serve */
+    json_t *config = json_pack("{so s{ss si}}", "cluster", cluster, "task", "type",
+                               order->place.role->name, "index", order->place.index);
+    set_taking(out, "TF_CONFIG", json_dumps(config, 0));
+    json_decref(config);
+}
+
+static void set_mxnet(struct environment *out, const struct environment_order *order)
+{
+    const char *role = order->place.role->name;
+    set(out, "DMLC_ROLE", role);
+    set(out, "DMLC_PS_ROOT_URI", HOST);
+    set_number(out, "DMLC_PS_ROOT_PORT", port_of(order, 0));
+    set(out, "DMLC_NODE_HOST", HOST);
+    set_number(out, "DMLC_NUM_SERVER", shape_count(order->shape, "server"));
+    set_number(out, "DMLC_NUM_WORKER", shape_count(order->shape, "worker"));
+    set_number(out, "DMLC_TASK_ID", order->place.index);
+    if (strcmp(role, "worker") == 0) {
+        set_number(out, "DMLC_WORKER_ID", order->place.index);
+    }
+}
+
+static char *endpoints(const struct environment_order *order, int first_rank, int count)
+{
+    char *text;
+    FILE *list = open_memstream(&text, &(size_t){0});
+    for (int i = 0; i < count; i++) {
+        fprintf(list, "%s" HOST ":%d", i ? "," : "", port_of(order, first_rank + i));
+    }
+    fclose(list);
+    return text;
+}
+
+static void set_paddle(struct environment *out, const struct environment_order *order)
+{
+    int trainers = shape_count_duty(order->shape, DUTY_TRAIN);
+    int servers = shape_count_duty(order->shape, DUTY_SERVE);
+    int rank = order->place.rank;
+    bool serves = role_find(order->place.role->name)->duty == DUTY_SERVE;
+    set(out, "TRAINING_ROLE", serves ? "PSERVER" : "TRAINER");
+    set(out, "PADDLE_TRAINING_ROLE", serves ? "PSERVER" : "TRAINER");
+    set_number(out, "PADDLE_TRAINERS_NUM", trainers);
+    set_taking(out, "PADDLE_TRAINER_ENDPOINTS", endpoints(order, 0, trainers));
+    set_taking(out, "PADDLE_CURRENT_ENDPOINT", endpoints(order, rank, 1));
+    set(out, "POD_IP", HOST);
+    set_number(out, "PADDLE_PORT", port_of(order, rank));
+    if (servers > 0) {
+        set_taking(out, "PADDLE_PSERVERS_IP_PORT_LIST", endpoints(order, trainers, servers));
+    }
+    if (!serves) {
+        set_taking(out, "PADDLE_MASTER", endpoints(order, shape_size(order->shape), 1));
+        set_number(out, "PADDLE_TRAINER_ID", rank);
+        set_number(out, "PADDLE_GLOBAL_RANK", rank);
+        set_number(out, "PADDLE_LOCAL_RANK", rank);
+        set_number(out, "PADDLE_RANK_IN_NODE", rank);
+        set_number(out, "PADDLE_GLOBAL_SIZE", trainers);
+        set_number(out, "PADDLE_LOCAL_SIZE", trainers);
+        set_number(out, "PADDLE_NNODES", 1);
+        set_number(out, "FLAGS_selected_gpus", rank);
+    }
+}
+
+size_t environment_port_count(const struct shape *shape)
+{
+    switch (shape->framework) {
+    case FRAMEWORK_PYTORCH:
+    case FRAMEWORK_MXNET:
+        return 1;
+    case FRAMEWORK_TENSORFLOW:
+    case FRAMEWORK_PADDLE:
+        return (size_t)shape_size(shape) + 1;
+    case FRAMEWORK_AUTO:
+    case FRAMEWORK_NONE:
+        break;
+    }
+    return 0;
+}
+
+struct environment environment_build(const struct environment_order *order)
+{
+    static void (*const frameworks[])(struct environment *, const struct environment_order *) = {
+        [FRAMEWORK_PYTORCH] = set_pytorch, [FRAMEWORK_TENSORFLOW] = set_tensorflow,
+        [FRAMEWORK_MXNET] = set_mxnet,     [FRAMEWORK_PADDLE] = set_paddle,
+        [FRAMEWORK_NONE] = NULL,
+    };
+    struct environment out = {0};
+    for (char **item = environ; *item; item++) {
+        ARRAY_PUSH(out, alloc_copy(*item));
+    }
+    if (frameworks[order->shape->framework]) {
+        frameworks[order->shape->framework](&out, order);
+    }
+    set(&out, "AIMASTER_ADDR", order->address);
+    set(&out, "AIMASTER_AGENT", order->agent);
+    set(&out, "AIMASTER_INSTANCE", order->instance);
+    set(&out, "AIMASTER_ROLE", order->place.role->name);
+    set(&out, "AIMASTER_RUN_DIR", order->run_dir);
+    set_number(&out, "AIMASTER_ATTEMPT", order->attempt);
+    set_default(&out, "PYTHONUNBUFFERED", "1");
+
+    /* Ours goes last: an allocator or a sanitizer must come first. */
+    const char *others = environment_get(&out, "LD_PRELOAD");
+    if (!others || !*others) {
+        set(&out, "LD_PRELOAD", order->preload);
+    } else if (!strstr(others, "libaimaster.so")) {
+        set_taking(&out, "LD_PRELOAD", alloc_printf("%s:%s", others, order->preload));
+    }
+    ARRAY_PUSH(out, NULL);
+    out.count--;
+    return out;
+}
+
+void environment_free(struct environment *environment)
+{
+    ARRAY_EACH (item, *environment) {
+        free(*item);
+    }
+    free(environment->items);
+    *environment = (struct environment){0};
+}

@@ -1,0 +1,33 @@
+/* The variables that an instance starts with. */
+#pragma once
+
+#include "agent/ports.h"
+#include "agent/shape.h"
+
+/* NAME=value strings, and then NULL, which `count` leaves out. */
+struct environment {
+    char **items;
+    size_t count;
+};
+
+struct environment_order {
+    const struct shape *shape;
+    struct place place;
+    const char *instance;
+    unsigned attempt;
+    unsigned max_restarts;
+    const struct ports *ports; /* environment_port_count of them */
+    const char *address;
+    const char *agent; /* its socket's name */
+    const char *run_dir;
+    const char *preload;
+};
+
+size_t environment_port_count(const struct shape *shape);
+
+/* Ours, plus the framework's and the job's variables. */
+struct environment environment_build(const struct environment_order *order);
+void environment_free(struct environment *environment);
+
+/* NULL if it is not set. */
+const char *environment_get(const struct environment *environment, const char *name);

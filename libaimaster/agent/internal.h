@@ -1,0 +1,201 @@
+/* What the files of agent/ ask of one another. */
+#pragma once
+
+#include <sys/resource.h>
+#include <utlist.h>
+
+#include "agent/agent.h"
+#include "agent/identity.h"
+#include "agent/output.h"
+#include "agent/proc.h"
+#include "base/clock.h"
+#include "wire/channel.h"
+
+/* A process that has handed its page over. */
+struct member {
+    struct member *prev, *next;
+    struct attempt *attempt;
+    struct identity identity;
+    struct process process;
+    uint64_t page_id;
+    struct page *page;
+    int pidfd;     /* -1 if it has ended, or the kernel has none */
+    int stderr_fd; /* -1 unless we may have to tell it why it is ended */
+    struct event *death;
+    bool helper; /* another process has its rank, as a loader worker's parent does */
+    bool ended;
+
+    /* What the coordinator has been told. */
+    bool announced;
+    bool end_told;
+    uint32_t error_told;
+
+    /* The counters when they were last read. */
+    uint64_t steps;
+    uint64_t activity;
+    uint64_t collectives;
+    uint64_t cpu_ms;
+};
+
+enum tenure {
+    TENURE_OWN,    /* we started it */
+    TENURE_GUEST,  /* preload only: one rank, started by someone else */
+    TENURE_REMOTE, /* ranks that a launcher started here, for an instance on another node */
+};
+
+/* When an attempt last showed each sign of life. */
+struct progress {
+    bool fresh;
+    bool notable; /* the coordinator should not wait for the next heartbeat */
+    uint64_t any_ms;
+    uint64_t step_ms;
+    uint64_t computing_ms;
+    uint64_t steps;
+    uint64_t step_position; /* of its output, at about its last step */
+    uint64_t tick_position;
+    uint64_t allowance_hash;
+    uint64_t traffic_ms;
+    struct traffic traffic;
+};
+
+struct attempt {
+    struct attempt *prev, *next;
+    struct agent *agent;
+    enum tenure tenure;
+    char instance[48];
+    uint64_t token;
+    const struct role *role;
+    struct member *members;
+    struct progress progress;
+    uint64_t oom_kills; /* the cgroup's count when it began */
+    bool refused;
+    bool gone;
+
+    /* Of an attempt of our own. */
+    int default_rank;
+    struct environment environment;
+    struct output *output;
+    pid_t keeper;
+    uint64_t keeper_start;
+    int keeper_socket;
+    struct event *keeper_news;
+    bool keeper_killed;
+    pid_t pid;
+    int exit_code; /* -1 until its first process has exited */
+
+    bool stopping;
+    bool killing;
+    uint64_t kill_ms;
+    struct processes signalled; /* the grace lasts while one of them lives */
+    struct processes strays;    /* descendants of a rank that is not our child */
+};
+
+struct examination;
+
+struct agent {
+    const struct agent_config *config;
+    struct event_base *base;
+    struct console *console; /* NULL, as is `disk`, unless we start instances */
+    struct writer *disk;
+    struct awake_clock clock;
+    struct event *stop_timer;
+    struct attempt *attempts;
+    struct examination *examinations;
+    struct rlimit open_files;
+    int exit_code;
+    int stop_signal; /* the one that told us to stop, or 0 */
+    bool disk_trouble_told;
+    bool waiting_told;
+    uint64_t busy_ms; /* when something of the job was last alive here */
+    uint64_t scan_ms;
+
+    char *address;
+    char *socket_name;
+    int listener;
+    struct event *knock;
+    struct caller *callers;
+    struct ports ports;
+    uint64_t round;
+
+    struct channel *channel;
+    pid_t coordinator_pid;
+    bool welcomed;
+    bool finished; /* the job has ended */
+    bool orphaned; /* its coordinator is gone for good */
+    uint64_t heard_ms;
+    uint64_t greeting_ms;
+    uint64_t heartbeat_ms;
+
+    /* From the coordinator's rules. */
+    unsigned hang_signals;
+    unsigned max_job_restarts;
+    uint64_t shortest_interval_ms;
+    uint64_t grace_ms;
+    uint64_t restart_timeout_ms;
+    uint64_t node_timeout_ms;
+    struct keywords retryable;
+    struct keywords fatal;
+};
+
+/* agent.c */
+uint64_t agent_now(struct agent *agent);
+void agent_exit(struct agent *agent, int exit_code);
+void agent_orphan(struct agent *agent, const char *why);
+void agent_check_disk(struct agent *agent);
+
+/* link.c */
+void link_open(struct agent *agent);
+void link_close(struct agent *agent);
+void link_tick(struct agent *agent);
+void link_send_event(struct attempt *attempt, Wire__Event *event,
+                     const struct diagnosis *diagnosis);
+void link_send_heartbeat(struct agent *agent, const struct attempt *only, uint64_t answers);
+
+#define WIRE_EVENT(KIND, ...)                                                                      \
+    (&(Wire__Event){.base = PROTOBUF_C_MESSAGE_INIT(&wire__event__descriptor),                     \
+                    .kind = WIRE__EVENT__KIND__##KIND,                                             \
+                    __VA_ARGS__})
+
+/* attempt.c */
+struct attempt *attempt_new(struct agent *agent, enum tenure tenure, const char *instance,
+                            uint64_t token);
+struct attempt *attempt_find(struct agent *agent, const char *instance, uint64_t token);
+void attempt_free(struct attempt *attempt);
+void attempt_start(struct agent *agent, const Wire__Start *start);
+void attempt_keeper_ended(struct attempt *attempt, bool killed);
+void attempt_tick(struct attempt *attempt);
+
+/* stop.c */
+void stop_attempt(struct attempt *attempt, int signal, uint64_t grace_ms, const char *reason);
+void stop_check(struct agent *agent);
+void stop_pass_signal(struct attempt *attempt, int signal);
+
+/* attach.c */
+bool attach_listen(struct agent *agent);
+void attach_accept(struct agent *agent);
+void attach_close(struct agent *agent);
+
+/* member.c: takes the page and the descriptor. */
+void member_new(struct attempt *attempt, const struct identity *identity, pid_t pid,
+                struct page *page, int stderr_fd);
+void member_free(struct member *member);
+void member_tell(struct member *member, const char *what, const char *why);
+bool member_has_error(const struct member *member);
+int member_exit_code(const struct member *member);
+void members_poll(struct agent *agent);
+
+/* cause.c */
+void cause_of_member(const struct member *member, struct diagnosis *out);
+void cause_of_attempt(const struct attempt *attempt, struct diagnosis *out);
+
+/* progress.c */
+void progress_begin(struct attempt *attempt);
+void progress_read(struct attempt *attempt);
+void progress_scan(struct agent *agent, bool now);
+Wire__Sample *progress_sample(struct attempt *attempt);
+void progress_sample_free(Wire__Sample *sample);
+const struct page_section *progress_open_section(const struct page *page);
+
+/* examine.c */
+void examine(struct agent *agent, const Wire__Request *request);
+void examine_cancel(struct agent *agent);

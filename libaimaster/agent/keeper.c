@@ -1,0 +1,134 @@
+#include "agent/keeper.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <poll.h>
+#include <signal.h>
+#include <stdio.h>
+#include <string.h>
+#include <sys/prctl.h>
+#include <sys/signalfd.h>
+#include <sys/socket.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include "agent/proc.h"
+#include "base/self.h"
+
+#define SOCKET_FD 3
+#define KILL_AGAIN_MS 50
+
+static void tell(int kind, int value)
+{
+    struct keeper_news news = {.kind = kind, .value = value};
+    send(SOCKET_FD, &news, sizeof news, MSG_NOSIGNAL);
+}
+
+static _Noreturn void become_instance(const struct keeper_order *order)
+{
+    prctl(PR_SET_PTRACER, order->agent); /* under Yama, lets the agent's children take stacks */
+    setsid();
+    prctl(PR_SET_PDEATHSIG, SIGKILL);
+    setrlimit(RLIMIT_NOFILE, &order->open_files);
+    close(SOCKET_FD);
+    for (int number = 1; number < NSIG; number++) {
+        signal(number, SIG_DFL);
+    }
+    sigset_t none;
+    sigemptyset(&none);
+    sigprocmask(SIG_SETMASK, &none, NULL);
+    execvpe(order->command[0], order->command, order->environment);
+    int error = errno;
+    dprintf(STDERR_FILENO, "aimaster: cannot run %s: %s\n", order->command[0], strerror(error));
+    _exit(error == ENOENT ? 127 : 126);
+}
+
+/* Returns false when no child is left. */
+static bool reap(pid_t *first)
+{
+    int status;
+    pid_t pid;
+    while ((pid = waitpid(-1, &status, WNOHANG | __WALL)) > 0) {
+        if (pid == *first) {
+            *first = 0;
+            tell(KEEPER_EXITED, WIFSIGNALED(status) ? 128 + WTERMSIG(status) : WEXITSTATUS(status));
+        }
+    }
+    return pid == 0;
+}
+
+static void watch(pid_t first)
+{
+    sigset_t child;
+    sigemptyset(&child);
+    sigaddset(&child, SIGCHLD);
+    struct pollfd waits[] = {{.fd = signalfd(-1, &child, SFD_NONBLOCK), .events = POLLIN},
+                             {.fd = SOCKET_FD, .events = POLLIN}};
+    bool killing = false;
+    while (reap(&first)) {
+        if (killing) {
+            if (first > 0) {
+                kill(-first, SIGKILL); /* at once and race-free, for most of the tree */
+            }
+            proc_kill_descendants(getpid());
+        }
+        poll(waits, killing ? 1 : 2, killing || waits[0].fd < 0 ? KILL_AGAIN_MS : -1);
+        killing |= waits[1].revents != 0;
+        struct signalfd_siginfo signals[8];
+        while (read(waits[0].fd, signals, sizeof signals) > 0) {
+        }
+    }
+}
+
+/* Every signal stays blocked: only SIGKILL ends a keeper before its time. */
+static _Noreturn void keep(const struct keeper_order *order, int socket)
+{
+    setsid();
+    prctl(PR_SET_CHILD_SUBREAPER, 1);
+    dup2(open("/dev/null", O_RDONLY), STDIN_FILENO);
+    dup2(order->output[0], STDOUT_FILENO);
+    dup2(order->output[1], STDERR_FILENO);
+    dup2(socket, SOCKET_FD);
+    closefrom(SOCKET_FD + 1);
+    self_retitle("aim-keeper", order->instance);
+    pid_t first = fork();
+    if (first == 0) {
+        become_instance(order);
+    }
+    if (first < 0) {
+        dprintf(STDERR_FILENO, "aimaster: cannot start a process: %s\n", strerror(errno));
+        tell(KEEPER_EXITED, 126);
+        _exit(0);
+    }
+    close(STDOUT_FILENO);
+    close(STDERR_FILENO);
+    tell(KEEPER_STARTED, first);
+    watch(first);
+    _exit(0);
+}
+
+pid_t keeper_start(const struct keeper_order *order, int *socket)
+{
+    int ends[2];
+    if (socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, ends) != 0) {
+        return -1;
+    }
+    sigset_t all;
+    sigset_t before;
+    sigfillset(&all);
+    pthread_sigmask(SIG_SETMASK, &all, &before);
+    pid_t pid = fork();
+    if (pid == 0) {
+        keep(order, ends[1]);
+    }
+    int error = errno;
+    pthread_sigmask(SIG_SETMASK, &before, NULL);
+    close(ends[1]);
+    if (pid < 0) {
+        close(ends[0]);
+    } else {
+        *socket = ends[0];
+    }
+    errno = error;
+    return pid;
+}

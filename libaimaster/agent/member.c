@@ -1,0 +1,217 @@
+/* Watches the processes that have attached, and tells the coordinator what befalls them. */
+#include <errno.h>
+#include <poll.h>
+#include <signal.h>
+#include <stdio.h>
+#include <sys/mman.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+
+#include "agent/internal.h"
+#include "base/text.h"
+
+static void on_death(evutil_socket_t fd, short what, void *data)
+{
+    (void)fd, (void)what;
+    members_poll(data);
+}
+
+void member_new(struct attempt *attempt, const struct identity *identity, pid_t pid,
+                struct page *page, int stderr_fd)
+{
+    struct member *member = alloc(sizeof *member);
+    *member = (struct member){.attempt = attempt,
+                              .identity = *identity,
+                              .process.pid = pid,
+                              .page_id = page->id,
+                              .page = page,
+                              .pidfd = (int)syscall(SYS_pidfd_open, pid, 0),
+                              .stderr_fd = stderr_fd};
+    proc_read(pid, &member->process);
+    if (member->pidfd >= 0) {
+        member->death =
+            event_new(attempt->agent->base, member->pidfd, EV_READ, on_death, attempt->agent);
+        event_add(member->death, NULL);
+    }
+    const struct member *other;
+    DL_FOREACH (attempt->members, other) {
+        bool same = other->identity.rank == identity->rank || attempt->tenure == TENURE_GUEST;
+        member->helper |= same && !other->ended && !other->helper;
+    }
+    DL_APPEND(attempt->members, member);
+    attempt->gone &= attempt->tenure == TENURE_OWN;
+}
+
+static void let_go(struct member *member)
+{
+    if (member->pidfd >= 0) {
+        event_free(member->death);
+        close(member->pidfd);
+    }
+    if (member->stderr_fd >= 0) {
+        close(member->stderr_fd);
+    }
+    member->pidfd = member->stderr_fd = -1;
+}
+
+void member_free(struct member *member)
+{
+    DL_DELETE(member->attempt->members, member);
+    let_go(member);
+    munmap(member->page, sizeof *member->page);
+    free(member);
+}
+
+/* The descriptor is the host's, and may block: the line is short, and optional. */
+void member_tell(struct member *member, const char *what, const char *why)
+{
+    struct pollfd room = {.fd = member->stderr_fd, .events = POLLOUT};
+    if (member->stderr_fd >= 0 && poll(&room, 1, 0) == 1 && room.revents == POLLOUT) {
+        char reason[1024];
+        TEXT_COPY_CLEAN(reason, why);
+        dprintf(member->stderr_fd, "aimaster: %s %s: %s\n", member->attempt->instance, what,
+                reason);
+    }
+}
+
+bool member_has_error(const struct member *member)
+{
+    return member->page->errors > 0 && member->page->error_steps == member->page->steps;
+}
+
+int member_exit_code(const struct member *member)
+{
+    return member->page->exited ? member->page->exit_status & 0xff : -1;
+}
+
+static bool has_died(const struct member *member)
+{
+    if (member->pidfd < 0) {
+        return !proc_is_alive(&member->process);
+    }
+    return poll(&(struct pollfd){.fd = member->pidfd, .events = POLLIN}, 1, 0) == 1;
+}
+
+static void announce(struct member *member)
+{
+    struct attempt *attempt = member->attempt;
+    const struct identity *identity = &member->identity;
+    member->announced = true;
+    member->error_told = 0;
+    attempt->progress.notable = true;
+    if (attempt->tenure != TENURE_GUEST) {
+        link_send_event(
+            attempt, WIRE_EVENT(RANK_ATTACHED, .rank = identity->rank, .pid = member->process.pid),
+            NULL);
+        return;
+    }
+    Wire__Guest guest = WIRE__GUEST__INIT;
+    guest.role = (char *)identity->role;
+    guest.index = (uint32_t)identity->index;
+    guest.rank = (uint32_t)identity->rank;
+    guest.pid = member->process.pid;
+    guest.token = attempt->token;
+    guest.trainers = (uint32_t)identity->trainers;
+    guest.retries = (Wire__Guest__Retries)identity->retries;
+    channel_send(attempt->agent->channel, NULL, WIRE_MESSAGE(GUEST, guest, &guest));
+}
+
+static void pass_messages_on(struct member *member)
+{
+    struct page *page = member->page;
+    for (int i = 0; i < PAGE_MESSAGES && page->messages_read != page->messages_written; i++) {
+        char text[PAGE_MESSAGE_SIZE];
+        TEXT_COPY_CLEAN(text, page->messages[page->messages_read % PAGE_MESSAGES]);
+        page->messages_read++;
+        link_send_event(member->attempt, WIRE_EVENT(MESSAGE, .text = text), NULL);
+    }
+}
+
+static void tell_error(struct member *member)
+{
+    uint32_t error = member_has_error(member) ? member->page->errors : 0;
+    if (error != member->error_told) {
+        member->error_told = error;
+        struct diagnosis diagnosis;
+        if (error) {
+            cause_of_member(member, &diagnosis);
+        }
+        link_send_event(member->attempt, WIRE_EVENT(RANK_RAISED, .rank = member->identity.rank),
+                        error ? &diagnosis : NULL);
+    }
+}
+
+static void tell_end(struct member *member)
+{
+    struct attempt *attempt = member->attempt;
+    /* The instance's own first process needs no mark: its keeper has its status. */
+    bool first = member->process.pid == attempt->pid;
+    if (first && attempt->exit_code < 0) {
+        return;
+    }
+    int exit_code = first ? attempt->exit_code : member_exit_code(member);
+    struct diagnosis diagnosis = {.rank = -1};
+    if (exit_code != 0 && !attempt->stopping) {
+        cause_of_member(member, &diagnosis);
+    }
+    member->end_told = true;
+    link_send_heartbeat(attempt->agent, attempt, 0);
+    link_send_event(attempt,
+                    WIRE_EVENT(RANK_ENDED, .rank = member->identity.rank, .exit_code = exit_code),
+                    &diagnosis);
+}
+
+static void tell(struct member *member, bool errors)
+{
+    if (member->end_told) {
+        return;
+    }
+    if (!member->announced && !member->helper) {
+        announce(member);
+    }
+    pass_messages_on(member);
+    if (member->helper) {
+        member->end_told = member->ended;
+    } else if (member->ended && errors == member_has_error(member)) {
+        tell_end(member);
+    } else if (errors && !member->ended && !member->attempt->stopping) {
+        tell_error(member);
+    }
+}
+
+static void look(struct attempt *attempt, uint64_t lease_ms)
+{
+    bool alive = false;
+    struct member *member;
+    DL_FOREACH (attempt->members, member) {
+        if (!member->ended && has_died(member)) {
+            member->ended = true;
+            let_go(member);
+        }
+        member->page->lease_ms = lease_ms;
+        alive |= !member->ended && !member->helper;
+    }
+    progress_read(attempt);
+    if (attempt->tenure != TENURE_OWN) {
+        attempt->gone = !alive;
+    }
+}
+
+/* A rank that died with no word is told of before those that raised, which may
+ * only be its victims. */
+void members_poll(struct agent *agent)
+{
+    uint64_t lease_ms = clock_monotonic_ms() + PAGE_LEASE_MS;
+    struct attempt *attempt;
+    DL_FOREACH (agent->attempts, attempt) {
+        look(attempt, lease_ms);
+    }
+    for (int errors = 0; errors < 2 && agent->welcomed; errors++) {
+        DL_FOREACH (agent->attempts, attempt) {
+            struct member *member;
+            DL_FOREACH (attempt->members, member) {
+                tell(member, errors);
+            }
+        }
+    }
+}

@@ -1,0 +1,258 @@
+#include "agent/output.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <string.h>
+#include <sys/ioctl.h>
+#include <time.h>
+#include <unistd.h>
+
+#include "agent/novelty.h"
+#include "base/alloc.h"
+#include "base/clock.h"
+#include "base/text.h"
+#include "diagnosis/diagnosis.h"
+
+#define READ_SIZE (64 * 1024)
+#define LINE_SIZE 4096
+#define PAUSE_MS 2
+
+struct stream {
+    struct output *output;
+    int shown_on; /* 1 or 2 */
+    int fd;       /* -1 once closed */
+    struct event *readable;
+    struct event *resume;
+    bool stale;    /* the unfinished line was already there at the last tick */
+    bool overlong; /* its start has gone out, and was judged */
+    bool novel;
+    size_t shown;
+    size_t size;
+    char line[LINE_SIZE];
+};
+
+struct output {
+    struct console *console;
+    struct writer *disk;
+    struct sink *log;
+    char *prefix;
+    struct stream streams[2];
+    struct novelty novelty;
+    bool news;
+    bool log_has_gap;
+    uint64_t position;
+    size_t tail_size;
+    char tail[DIAGNOSIS_TAIL_SIZE + 2 * READ_SIZE];
+};
+
+static void show_rest(struct stream *stream)
+{
+    if (stream->size > stream->shown) {
+        console_show(stream->output->console, stream->shown_on, stream, stream->output->prefix,
+                     stream->line + stream->shown, stream->size - stream->shown);
+    }
+    stream->shown = stream->size;
+    stream->stale = false;
+}
+
+/* A line too long for the buffer is judged by its start, once it ends. */
+static void release_line(struct stream *stream, bool ended, uint64_t now_s)
+{
+    struct output *output = stream->output;
+    show_rest(stream);
+    if (!stream->overlong) {
+        stream->novel = novelty_is_new(&output->novelty, stream->line, stream->size, now_s);
+    }
+    output->news |= ended && stream->novel;
+    stream->overlong = !ended;
+    stream->shown = stream->size = 0;
+}
+
+static void split_lines(struct stream *stream, const char *bytes, size_t size)
+{
+    uint64_t now_s = (uint64_t)time(NULL);
+    for (size_t i = 0; i < size; i++) {
+        stream->line[stream->size++] = bytes[i];
+        bool ended = bytes[i] == '\n' || bytes[i] == '\r';
+        if (ended || stream->size == LINE_SIZE) {
+            release_line(stream, ended, now_s);
+        }
+    }
+    console_flush(stream->output->console);
+}
+
+static void close_stream(struct stream *stream)
+{
+    if (stream->fd >= 0) {
+        show_rest(stream);
+        console_flush(stream->output->console);
+        event_free(stream->readable);
+        event_free(stream->resume);
+        close(stream->fd);
+        stream->fd = -1;
+    }
+}
+
+/* Returns how many bytes there were. */
+static size_t read_stream(struct stream *stream)
+{
+    struct output *output = stream->output;
+    if (output->tail_size + READ_SIZE > sizeof output->tail) {
+        memmove(output->tail, output->tail + output->tail_size - DIAGNOSIS_TAIL_SIZE,
+                DIAGNOSIS_TAIL_SIZE);
+        output->tail_size = DIAGNOSIS_TAIL_SIZE;
+    }
+    char *bytes = output->tail + output->tail_size;
+    ssize_t size = read(stream->fd, bytes, READ_SIZE);
+    if (size == 0) {
+        close_stream(stream);
+    }
+    if (size <= 0) {
+        return 0;
+    }
+    output->tail_size += (size_t)size;
+    output->position += (size_t)size;
+    output->log_has_gap |= !sink_put(output->log, bytes, (size_t)size, false);
+    split_lines(stream, bytes, (size_t)size);
+    return (size_t)size;
+}
+
+/* A slow terminal or disk slows the instance, as it would without us. One that
+ * has stopped does not: what it cannot take is dropped. */
+static void on_readable(evutil_socket_t fd, short what, void *data)
+{
+    (void)fd, (void)what;
+    struct stream *stream = data;
+    if (console_is_behind(stream->output->console) || writer_is_behind(stream->output->disk)) {
+        struct timeval pause = clock_timeval(PAUSE_MS);
+        evtimer_add(stream->resume, &pause);
+        return;
+    }
+    event_add(stream->readable, NULL);
+    read_stream(stream);
+}
+
+struct output *output_new(struct event_base *base, struct console *console, struct writer *disk,
+                          const char *instance, const char *log_path, int ends[2])
+{
+    int pipes[2][2];
+    if (pipe2(pipes[0], O_CLOEXEC) != 0) {
+        return NULL;
+    }
+    if (pipe2(pipes[1], O_CLOEXEC) != 0) {
+        close(pipes[0][0]);
+        close(pipes[0][1]);
+        return NULL;
+    }
+    struct output *output = alloc(sizeof *output);
+    output->console = console;
+    output->disk = disk;
+    output->log = sink_of_path(disk, log_path);
+    output->prefix = alloc_printf("[%s] ", instance);
+    for (int i = 0; i < 2; i++) {
+        struct stream *stream = &output->streams[i];
+        stream->output = output;
+        stream->shown_on = STDOUT_FILENO + i;
+        stream->fd = pipes[i][0];
+        fcntl(stream->fd, F_SETFL, O_NONBLOCK);
+        stream->readable = event_new(base, stream->fd, EV_READ, on_readable, stream);
+        stream->resume = evtimer_new(base, on_readable, stream);
+        event_add(stream->readable, NULL);
+        ends[i] = pipes[i][1];
+    }
+    return output;
+}
+
+static size_t unread(const struct stream *stream)
+{
+    int size = 0;
+    return stream->fd >= 0 && ioctl(stream->fd, FIONREAD, &size) == 0 ? (size_t)size : 0;
+}
+
+/* A leftover child may write for ever, so only what is there now is read. */
+void output_drain(struct output *output)
+{
+    for (int i = 0; i < 2; i++) {
+        struct stream *stream = &output->streams[i];
+        for (size_t left = unread(stream), size = 1; left > 0 && size > 0;) {
+            size = read_stream(stream);
+            left -= size < left ? size : left;
+        }
+    }
+}
+
+void output_close(struct output *output)
+{
+    if (output->log) {
+        output_drain(output);
+        close_stream(&output->streams[0]);
+        close_stream(&output->streams[1]);
+        sink_close(output->log);
+        output->log = NULL;
+    }
+}
+
+void output_free(struct output *output)
+{
+    if (output) {
+        output_close(output);
+        free(output->prefix);
+        free(output);
+    }
+}
+
+void output_tick(struct output *output)
+{
+    for (int i = 0; i < 2; i++) {
+        struct stream *stream = &output->streams[i];
+        if (stream->stale) {
+            show_rest(stream);
+        }
+        stream->stale = stream->size > stream->shown;
+    }
+    console_flush(output->console);
+}
+
+bool output_take_news(struct output *output)
+{
+    bool news = output->news;
+    output->news = false;
+    return news;
+}
+
+uint64_t output_written(const struct output *output)
+{
+    return output->position + unread(&output->streams[0]) + unread(&output->streams[1]);
+}
+
+uint64_t output_position(const struct output *output)
+{
+    return output->position;
+}
+
+const char *output_tail(const struct output *output, uint64_t position, size_t *size)
+{
+    uint64_t wanted = output->position - position;
+    *size = output->tail_size < DIAGNOSIS_TAIL_SIZE ? output->tail_size : DIAGNOSIS_TAIL_SIZE;
+    *size = wanted < *size ? wanted : *size;
+    return output->tail + output->tail_size - *size;
+}
+
+char *output_last_line(const struct output *output)
+{
+    size_t end = output->tail_size;
+    while (end > 0 && (unsigned char)output->tail[end - 1] <= ' ') {
+        end--;
+    }
+    size_t start = end;
+    while (start > 0 && end - start < 200 && output->tail[start - 1] != '\n' &&
+           output->tail[start - 1] != '\r') {
+        start--;
+    }
+    return text_clean(output->tail + start, end - start);
+}
+
+bool output_log_has_gap(const struct output *output)
+{
+    return output->log_has_gap;
+}

@@ -1,0 +1,52 @@
+/* Processes, as /proc shows them. */
+#pragma once
+
+#include <stdbool.h>
+#include <stdint.h>
+#include <sys/types.h>
+
+#include "base/alloc.h"
+
+struct process {
+    pid_t pid;
+    pid_t parent;
+    char state;
+    uint64_t start;   /* with the pid, names it for good */
+    uint64_t cpu_ms;  /* with that of the children it has reaped */
+    uint64_t handled; /* bit N-1: it catches or ignores signal N */
+};
+
+struct processes {
+    struct process *items;
+    size_t count;
+};
+
+bool proc_read(pid_t pid, struct process *out);
+
+/* Whether that very process is still running. */
+bool proc_is_alive(const struct process *process);
+
+bool proc_handles(const struct process *process, int signal);
+bool proc_is_shell(pid_t pid);
+bool proc_reads_pipe(pid_t pid);
+bool proc_descends_from(pid_t pid, pid_t ancestor);
+
+/* All of this machine's. free() the items. */
+struct processes proc_scan(void);
+
+/* The descendants of `root` in a scan, parents before children. free() the items. */
+struct processes proc_tree(const struct processes *scan, pid_t root);
+
+/* Sends SIGKILL to every descendant of `root`. */
+void proc_kill_descendants(pid_t root);
+
+struct traffic {
+    uint64_t bytes;        /* through read and write calls */
+    uint64_t device_bytes; /* fetched from storage, which includes mapped files */
+};
+
+/* Adds what the process, and the children it has reaped, have moved. */
+void proc_add_traffic(pid_t pid, struct traffic *sum);
+
+/* How many processes the kernel has killed in our cgroup for lack of memory. */
+uint64_t proc_oom_kills(void);

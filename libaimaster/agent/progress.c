@@ -1,0 +1,300 @@
+/* The signs of an attempt's progress, and the samples that carry them. */
+#include "agent/internal.h"
+#include "base/text.h"
+#include "wire/message.h"
+
+#define TRAFFIC_PER_SECOND 100000
+#define COMPUTING_PERCENT 10
+
+/* /proc is scanned twenty times in the shortest interval, within these bounds. */
+#define SCAN_MIN_MS 200
+#define SCAN_MAX_MS 2000
+
+void progress_begin(struct attempt *attempt)
+{
+    uint64_t now_ms = agent_now(attempt->agent);
+    attempt->progress =
+        (struct progress){.any_ms = now_ms, .step_ms = now_ms, .traffic_ms = now_ms};
+}
+
+static void mark(struct attempt *attempt, enum hang_signal signal)
+{
+    struct progress *progress = &attempt->progress;
+    if (attempt->agent->hang_signals & signal) {
+        progress->fresh = true;
+        progress->any_ms = agent_now(attempt->agent);
+        if (signal == SIGNAL_STEPS || signal == SIGNAL_COLLECTIVES) {
+            progress->step_ms = progress->any_ms;
+        }
+    }
+}
+
+static bool advance(uint64_t *seen, uint64_t now)
+{
+    bool moved = *seen != now;
+    *seen = now;
+    return moved;
+}
+
+const struct page_section *progress_open_section(const struct page *page)
+{
+    const struct page_section *latest = NULL;
+    for (const struct page_section *section = page->sections;
+         section < page->sections + PAGE_SECTIONS; section++) {
+        if (section->order > (latest ? latest->order : 0)) {
+            latest = section;
+        }
+    }
+    return latest;
+}
+
+/* What the attempt's processes have said of how long it may be silent. */
+struct allowance {
+    uint64_t interval_ms;
+    uint64_t section_ms;
+    const char *section;
+    bool serving;
+    bool finished;
+};
+
+static uint64_t longer(uint64_t sound_ms, uint64_t untrusted_ms)
+{
+    uint64_t bounded_ms = untrusted_ms < DURATION_MAX_MS ? untrusted_ms : DURATION_MAX_MS;
+    return bounded_ms > sound_ms ? bounded_ms : sound_ms;
+}
+
+static struct allowance read_allowance(const struct attempt *attempt)
+{
+    struct allowance allowance = {.section = ""};
+    bool trains = false;
+    const struct member *member;
+    DL_FOREACH (attempt->members, member) {
+        const struct page *page = member->page;
+        if (!member->helper) {
+            allowance.finished |=
+                member->ended ? member_exit_code(member) == 0 : page->finished != 0;
+        }
+        if (member->ended) {
+            continue;
+        }
+        allowance.serving |= page->serving != 0;
+        trains |= !page->serving && !member->helper;
+        allowance.interval_ms = longer(allowance.interval_ms, page->hang_interval_ms);
+        const struct page_section *section = progress_open_section(page);
+        if (section && section->timeout_ms > allowance.section_ms) {
+            allowance.section_ms = longer(0, section->timeout_ms);
+            allowance.section = section->name;
+        }
+    }
+    allowance.serving &= !trains;
+    return allowance;
+}
+
+void progress_read(struct attempt *attempt)
+{
+    struct progress *progress = &attempt->progress;
+    struct member *member;
+    DL_FOREACH (attempt->members, member) {
+        bool stepped = advance(&member->steps, member->page->steps);
+        if (advance(&member->activity, member->page->activity) || stepped) {
+            mark(attempt, SIGNAL_STEPS);
+            progress->step_position = progress->tick_position;
+        }
+        if (advance(&member->collectives, member->page->collectives_left)) {
+            mark(attempt, SIGNAL_COLLECTIVES);
+        }
+        progress->notable |= progress->steps == 0 && member->steps > 0;
+        progress->steps = member->steps > progress->steps ? member->steps : progress->steps;
+    }
+    if (attempt->output) {
+        progress->tick_position = output_position(attempt->output);
+        if (output_take_news(attempt->output)) {
+            mark(attempt, SIGNAL_OUTPUT);
+        }
+    }
+    struct allowance now = read_allowance(attempt);
+    const uint64_t terms[] = {now.interval_ms, now.section_ms, now.serving, now.finished};
+    progress->notable |= advance(&progress->allowance_hash,
+                                 text_hash(TEXT_HASH_START, (const char *)terms, sizeof terms));
+}
+
+static void add_tree_traffic(const struct processes *scan, pid_t root, struct traffic *sum)
+{
+    struct processes tree = proc_tree(scan, root);
+    proc_add_traffic(root, sum);
+    ARRAY_EACH (process, tree) {
+        proc_add_traffic(process->pid, sum);
+    }
+    free(tree.items);
+}
+
+static uint64_t growth(uint64_t before, uint64_t after)
+{
+    return after > before ? after - before : 0;
+}
+
+static void measure_traffic(struct attempt *attempt, const struct processes *scan, uint64_t now_ms)
+{
+    struct progress *progress = &attempt->progress;
+    struct traffic sum = {0};
+    uint64_t least = 0;
+    uint64_t most = 0;
+    if (attempt->tenure == TENURE_OWN) {
+        /* Output is written while we count, so it is known only within bounds. */
+        least = output_written(attempt->output);
+        add_tree_traffic(scan, attempt->keeper, &sum);
+        most = output_written(attempt->output);
+    }
+    const struct member *member;
+    DL_FOREACH (attempt->members, member) {
+        if (attempt->tenure != TENURE_OWN && !member->ended && !member->helper) {
+            add_tree_traffic(scan, member->process.pid, &sum);
+        }
+    }
+    uint64_t moved = longer(growth(progress->traffic.bytes, growth(most, sum.bytes)),
+                            growth(progress->traffic.device_bytes, sum.device_bytes));
+    uint64_t window_ms = now_ms - progress->traffic_ms;
+    bool enough = moved >= TRAFFIC_PER_SECOND * longer(1000, window_ms) / 1000;
+    /* What came with a step is dated by that step, or every hang would be seen late. */
+    bool stepped = progress->step_ms > progress->traffic_ms;
+    if (enough && !stepped) {
+        mark(attempt, SIGNAL_IO);
+    }
+    if (enough || stepped || window_ms >= 1000) {
+        progress->traffic = (struct traffic){growth(least, sum.bytes), sum.device_bytes};
+        progress->traffic_ms = now_ms;
+    }
+}
+
+static bool is_in_collective(const struct page *page)
+{
+    for (uint32_t i = 0; i < page->collective_count && i < PAGE_COLLECTIVES; i++) {
+        if (page->collectives[i].entered > page->collectives[i].left) {
+            return true;
+        }
+    }
+    return false;
+}
+
+static void measure_cpu(struct attempt *attempt, const struct processes *scan, uint64_t now_ms)
+{
+    uint64_t window_ms = now_ms - attempt->agent->scan_ms;
+    struct member *member;
+    DL_FOREACH (attempt->members, member) {
+        struct process self;
+        if (member->ended || member->helper || !proc_read(member->process.pid, &self)) {
+            continue;
+        }
+        struct processes tree = proc_tree(scan, self.pid);
+        uint64_t cpu_ms = self.cpu_ms;
+        ARRAY_EACH (process, tree) {
+            cpu_ms += process->cpu_ms;
+        }
+        free(tree.items);
+        if (growth(member->cpu_ms, cpu_ms) * 100 > window_ms * COMPUTING_PERCENT &&
+            attempt->progress.step_ms <= attempt->agent->scan_ms &&
+            !is_in_collective(member->page)) {
+            attempt->progress.computing_ms = now_ms;
+        }
+        member->cpu_ms = cpu_ms;
+    }
+}
+
+void progress_scan(struct agent *agent, bool now)
+{
+    uint64_t period_ms = longer(SCAN_MIN_MS, agent->shortest_interval_ms / 20);
+    period_ms = period_ms < SCAN_MAX_MS ? period_ms : SCAN_MAX_MS;
+    uint64_t now_ms = agent_now(agent);
+    if (!agent->welcomed || now_ms - agent->scan_ms < (now ? TICK_MS : period_ms)) {
+        return;
+    }
+    struct processes scan = proc_scan();
+    struct attempt *attempt;
+    DL_FOREACH (agent->attempts, attempt) {
+        if (!attempt->gone && !attempt->stopping) {
+            measure_traffic(attempt, &scan, now_ms);
+            measure_cpu(attempt, &scan, now_ms);
+        }
+    }
+    agent->scan_ms = now_ms;
+    free(scan.items);
+}
+
+static int ascending(const void *one, const void *other)
+{
+    return (*(const uint32_t *)one > *(const uint32_t *)other) -
+           (*(const uint32_t *)one < *(const uint32_t *)other);
+}
+
+/* A median is blind to the odd checkpoint or evaluation. 0 until the ring is full. */
+static uint64_t median_us(const _Atomic uint32_t ring[PAGE_STEP_TIMES])
+{
+    uint32_t times_us[PAGE_STEP_TIMES];
+    for (size_t i = 0; i < PAGE_STEP_TIMES; i++) {
+        times_us[i] = ring[i];
+    }
+    qsort(times_us, PAGE_STEP_TIMES, sizeof *times_us, ascending);
+    return times_us[0] ? times_us[PAGE_STEP_TIMES / 2] : 0;
+}
+
+/* A rank's steps are its helper's if that is who does the training. */
+static bool speaks_for_rank(const struct member *member)
+{
+    const struct member *other;
+    DL_FOREACH (member->attempt->members, other) {
+        if (member->helper && !other->helper && other->identity.rank == member->identity.rank) {
+            return member->steps > other->steps;
+        }
+    }
+    return !member->helper;
+}
+
+Wire__Sample *progress_sample(struct attempt *attempt)
+{
+    struct progress *progress = &attempt->progress;
+    uint64_t now_ms = agent_now(attempt->agent);
+    struct allowance allowance = read_allowance(attempt);
+    Wire__Sample *sample = alloc(sizeof *sample);
+    wire__sample__init(sample);
+    sample->instance = attempt->instance;
+    sample->token = attempt->token;
+    sample->fresh = progress->fresh;
+    sample->idle_ms = now_ms - progress->any_ms;
+    sample->step_idle_ms = now_ms - progress->step_ms;
+    sample->computing_idle_ms = progress->computing_ms ? now_ms - progress->computing_ms : NEVER;
+    sample->steps = progress->steps;
+    sample->interval_ms = allowance.interval_ms;
+    sample->section_ms = allowance.section_ms;
+    sample->section = alloc_printf("%.*s", PAGE_SECTION_NAME_SIZE - 1, allowance.section);
+    sample->serving = allowance.serving;
+    sample->finished = allowance.finished;
+    progress->fresh = progress->notable = false;
+
+    ARRAY(Wire__RankSample *) ranks = {0};
+    const struct member *member;
+    DL_FOREACH (attempt->members, member) {
+        if (speaks_for_rank(member)) {
+            Wire__RankSample *rank = alloc(sizeof *rank);
+            wire__rank_sample__init(rank);
+            rank->rank = (uint32_t)member->identity.rank;
+            rank->step = member->page->step;
+            rank->steps = member->steps;
+            rank->step_us = median_us(member->page->step_us);
+            rank->outside_us = median_us(member->page->outside_us);
+            ARRAY_PUSH(ranks, rank);
+        }
+    }
+    sample->ranks = ranks.items;
+    sample->n_ranks = ranks.count;
+    return sample;
+}
+
+void progress_sample_free(Wire__Sample *sample)
+{
+    for (size_t i = 0; i < sample->n_ranks; i++) {
+        free(sample->ranks[i]);
+    }
+    free(sample->ranks);
+    free(sample->section);
+    free(sample);
+}

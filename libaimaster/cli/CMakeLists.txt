@@ -1,0 +1,8 @@
+add_library(options STATIC options.c table.c values.c)
+target_link_libraries(options PUBLIC agent)
+
+add_executable(command client.c explain.c logs.c main.c run.c status.c)
+target_link_libraries(command PRIVATE options coordinator)
+set_target_properties(command PROPERTIES OUTPUT_NAME aimaster)
+add_dependencies(command aimaster)
+install(TARGETS command DESTINATION bin)

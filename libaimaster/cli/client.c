@@ -1,0 +1,195 @@
+/* The commands that ask something of a job's coordinator. */
+#include <signal.h>
+#include <string.h>
+
+#include "base/clock.h"
+#include "base/self.h"
+#include "base/text.h"
+#include "cli/commands.h"
+#include "coordinator/report.h"
+#include "coordinator/run_dir.h"
+#include "wire/channel.h"
+
+#define PING_MS 500
+#define SILENT_PINGS 10
+
+struct call {
+    struct event_base *base;
+    struct channel *channel;
+    int silent_pings;
+    bool ok;
+    char *text; /* NULL until it is answered */
+};
+
+static void on_message(void *data, const struct peer *from, const Wire__Message *message)
+{
+    (void)from;
+    struct call *call = data;
+    call->silent_pings = 0;
+    if (call->text) {
+        return;
+    }
+    if (message->body_case == WIRE__MESSAGE__BODY_REPLY) {
+        call->ok = message->reply->ok;
+        call->text = alloc_copy(message->reply->text);
+    } else if (message->body_case == WIRE__MESSAGE__BODY_REFUSAL) {
+        call->text = alloc_printf("the coordinator refuses: %s", message->refusal->reason);
+    }
+    if (call->text) {
+        event_base_loopbreak(call->base);
+    }
+}
+
+/* An answer may take as long as a grace period, so long as the coordinator lives. */
+static void on_ping_due(evutil_socket_t fd, short what, void *data)
+{
+    (void)fd, (void)what;
+    struct call *call = data;
+    channel_send_empty(call->channel, NULL, WIRE__MESSAGE__BODY_PING);
+    if (++call->silent_pings >= SILENT_PINGS) {
+        event_base_loopbreak(call->base);
+    }
+}
+
+/* Sets *text to the answer, or to why there is none. */
+static bool ask(const char *where, Wire__Query__Kind kind, const char *instance, char **text)
+{
+    struct address address;
+    struct call call = {0};
+    if (address_parse(where, &address)) {
+        Wire__Query query = WIRE__QUERY__INIT;
+        query.kind = kind;
+        query.instance = (char *)instance;
+        query.signal = SIGTERM;
+        call.base = event_base_new();
+        call.channel = channel_connect(call.base, &address, on_message, &call);
+        channel_send(call.channel, NULL, WIRE_MESSAGE(QUERY, query, &query));
+        struct event *ping = event_new(call.base, -1, EV_PERSIST, on_ping_due, &call);
+        struct timeval period = clock_timeval(PING_MS);
+        event_add(ping, &period);
+        event_base_dispatch(call.base);
+        event_free(ping);
+        channel_free(call.channel, 0);
+        event_base_free(call.base);
+    }
+    *text = call.text ? call.text : alloc_printf("no coordinator answers at %s", where);
+    return call.ok;
+}
+
+/* Inside a job, that job is meant. */
+static char *name_job(struct options *options)
+{
+    const char *run_dir = getenv("AIMASTER_RUN_DIR");
+    const char *address = getenv("AIMASTER_ADDR");
+    if (options->run_dir || options->coordinator) {
+        return NULL;
+    }
+    if (run_dir && *run_dir) {
+        options->run_dir = alloc_copy(run_dir);
+    } else if (address && *address) {
+        options->coordinator = alloc_copy(address);
+    } else {
+        return alloc_copy("name the job with --run-dir DIR or --coordinator HOST:PORT");
+    }
+    return NULL;
+}
+
+/* A directory's address is used only while its lock is held: the port may be another job's by now.
+ */
+static const char *live_address(const struct options *options, const json_t *saved)
+{
+    if (options->coordinator) {
+        return options->coordinator;
+    }
+    return !report_is_final(saved) && run_dir_has_coordinator(options->run_dir)
+               ? json_string_value(json_object_get(saved, "address"))
+               : NULL;
+}
+
+static bool read_saved(struct options *options, json_t **saved, char **error)
+{
+    *saved = NULL;
+    *error = name_job(options);
+    if (!*error && !options->coordinator) {
+        *saved = run_dir_read_report(options->run_dir, error);
+    }
+    return !*error;
+}
+
+/* A coordinator on another node's loopback is out of reach, and its address here is another's. */
+static bool is_elsewhere(const json_t *saved, const char *address)
+{
+    const char *node = json_string_value(json_object_get(saved, "node"));
+    return node && strcmp(node, self_node()) != 0 &&
+           (strncmp(address, "127.", 4) == 0 || strncmp(address, "localhost:", 10) == 0 ||
+            strncmp(address, "[::1]", 5) == 0);
+}
+
+json_t *client_fetch_report(struct options *options, bool *live, char **error)
+{
+    json_t *saved;
+    if (!read_saved(options, &saved, error)) {
+        return NULL;
+    }
+    const char *address = live_address(options, saved);
+    *live = address != NULL;
+    if (!address || is_elsewhere(saved, address)) {
+        return saved;
+    }
+    char *text;
+    json_t *fresh =
+        ask(address, WIRE__QUERY__KIND__STATUS, "", &text) ? json_loads(text, 0, NULL) : NULL;
+    json_decref(saved);
+    if (!fresh && options->coordinator) {
+        *error = text;
+        return NULL;
+    }
+    free(text);
+    return fresh ? fresh : run_dir_read_report(options->run_dir, error);
+}
+
+static int request(struct options *options, Wire__Query__Kind kind)
+{
+    json_t *saved;
+    char *text;
+    if (!read_saved(options, &saved, &text)) {
+        return complain(EXIT_USAGE, text);
+    }
+    const char *address = live_address(options, saved);
+    bool ok = false;
+    if (address && is_elsewhere(saved, address)) {
+        text = alloc_printf("this job's coordinator listens only on %s; run this command there",
+                            json_string_value(json_object_get(saved, "node")));
+    } else if (address) {
+        ok = ask(address, kind, options->operands.count ? options->operands.items[0] : "", &text);
+    } else {
+        ok = kind == WIRE__QUERY__KIND__STOP && report_is_final(saved);
+        text =
+            alloc_printf("the job in %s %s", options->run_dir,
+                         report_is_final(saved) ? "has already ended" : "has no live coordinator");
+    }
+    json_decref(saved);
+    char *clean = text_clean(text, strlen(text));
+    free(text);
+    if (!ok || kind != WIRE__QUERY__KIND__STACKS) {
+        return complain(!ok, clean);
+    }
+    fputs(clean, stdout);
+    free(clean);
+    return 0;
+}
+
+int stacks_command(struct options *options)
+{
+    return request(options, WIRE__QUERY__KIND__STACKS);
+}
+
+int restart_command(struct options *options)
+{
+    return request(options, WIRE__QUERY__KIND__RESTART);
+}
+
+int stop_command(struct options *options)
+{
+    return request(options, WIRE__QUERY__KIND__STOP);
+}

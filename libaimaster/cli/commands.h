@@ -1,0 +1,23 @@
+/* The commands. Each returns its exit status. */
+#pragma once
+
+#include <jansson.h>
+
+#include "cli/options.h"
+
+#define EXIT_USAGE 2
+
+int run_command(struct options *options);
+int coordinator_command(struct options *options);
+int status_command(struct options *options);
+int logs_command(struct options *options);
+int stacks_command(struct options *options);
+int restart_command(struct options *options);
+int stop_command(struct options *options);
+
+/* Prints and frees a message, and returns `status`. */
+int complain(int status, char *message);
+
+/* The report of the job that the options name: from its coordinator if that is
+ * live, else from its directory. NULL, with a new string in *error, if neither has it. */
+json_t *client_fetch_report(struct options *options, bool *live, char **error);

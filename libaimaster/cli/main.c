@@ -1,0 +1,142 @@
+/* The aimaster command. */
+#include <fcntl.h>
+#include <signal.h>
+#include <string.h>
+#include <sys/socket.h>
+#include <unistd.h>
+
+#include "agent/agent.h"
+#include "base/self.h"
+#include "cli/commands.h"
+#include "cli/explain.h"
+#include "cli/values.h"
+#include "worker/page.h"
+
+int complain(int status, char *message)
+{
+    fprintf(stderr, "aimaster: %s\n", message);
+    free(message);
+    return status;
+}
+
+static int explain_command(struct options *options)
+{
+    if (options->operands.count == 0) {
+        return complain(EXIT_USAGE, alloc_copy("name the log to explain, or - for standard input"));
+    }
+    return explain_run(&(struct explain_request){.path = options->operands.items[0],
+                                                 .exit_code = options->exit_code,
+                                                 .json = options->json,
+                                                 .retryable = options->rules.retryable,
+                                                 .fatal = options->rules.fatal});
+}
+
+static const struct command_row {
+    const char *name;
+    enum command command;
+    int (*act)(struct options *);
+    size_t most_operands;
+    const char *usage;
+    const char *help;
+} commands[] = {
+    {"run", COMMAND_RUN, run_command, SIZE_MAX, "[OPTIONS] -- COMMAND...",
+     "Run a job, and restart it when it crashes or hangs"},
+    {"coordinator", COMMAND_COORDINATOR, coordinator_command, 0, "--listen HOST:PORT [OPTIONS]",
+     "Watch a job that another launcher starts with the library preloaded"},
+    {"status", COMMAND_STATUS, status_command, 0, "[OPTIONS]", "Show a job's state and incidents"},
+    {"logs", COMMAND_LOGS, logs_command, 1, "[OPTIONS] [INSTANCE]", "Show instances' output"},
+    {"stacks", COMMAND_STACKS, stacks_command, 1, "[OPTIONS] [INSTANCE]",
+     "Show where a live job's processes are"},
+    {"restart", COMMAND_RESTART, restart_command, 1, "[OPTIONS] [INSTANCE]",
+     "Restart a job, or one instance of an Async job"},
+    {"stop", COMMAND_STOP, stop_command, 0, "[OPTIONS]", "Stop a job, and wait until it has ended"},
+    {"explain", COMMAND_EXPLAIN, explain_command, 1, "[OPTIONS] FILE",
+     "Say which error ended the process that wrote a log"},
+};
+
+static void print_help(FILE *out)
+{
+    fputs("Keeps distributed training alive through crashes and hangs.\n\n"
+          "Usage: aimaster COMMAND [OPTIONS]\n\n",
+          out);
+    for (size_t i = 0; i < COUNT_OF(commands); i++) {
+        fprintf(out, "  %-12s %s\n", commands[i].name, commands[i].help);
+    }
+    fputs("\n`aimaster COMMAND --help` lists a command's options; `aimaster --version` gives the "
+          "version.\n\nExample:\n  aimaster run -n 4 --enable-job-restart "
+          "--enable-job-hang-detection -- python train.py\n",
+          out);
+}
+
+static int dispatch(const struct command_row *row, char *const *arguments)
+{
+    struct options options;
+    int status = 0;
+    if (!options_parse(&options, row->command, arguments, getenv("AIMASTER_ARGS"))) {
+        status = complain(EXIT_USAGE, alloc_copy(options.error));
+    } else if (options.help) {
+        printf("%s.\n\nUsage: aimaster %s %s\n\n", row->help, row->name, row->usage);
+        options_print_help(row->command, stdout);
+    } else if (options.operands.count > row->most_operands) {
+        status = complain(EXIT_USAGE, alloc_printf("unexpected '%s'; usage: aimaster %s %s",
+                                                   options.operands.items[row->most_operands],
+                                                   row->name, row->usage));
+    } else {
+        ARRAY_EACH (warning, options.warnings) {
+            complain(0, alloc_printf("warning: %s", *warning));
+        }
+        status = row->act(&options);
+    }
+    options_free(&options);
+    return status;
+}
+
+/* `aimaster agent HOST:PORT`, which only the library runs: see worker/page.h. */
+static int agent_command(const char *address)
+{
+    struct agent_config config = {0};
+    int listening = 0;
+    getsockopt(PAGE_AGENT_LISTENER, SOL_SOCKET, SO_ACCEPTCONN, &listening,
+               &(socklen_t){sizeof listening});
+    if (!listening || !address || !address_parse(address, &config.coordinator)) {
+        return complain(EXIT_USAGE, alloc_copy("the agent is started by the library, not by hand"));
+    }
+    signal(SIGPIPE, SIG_IGN);
+    return agent_run(&config);
+}
+
+int main(int argc, char **argv)
+{
+    /* A closed standard descriptor must not be taken by a socket or a log. */
+    for (int fd = 0; fd <= STDERR_FILENO; fd++) {
+        if (fcntl(fd, F_GETFD) < 0) {
+            open("/dev/null", O_RDWR);
+        }
+    }
+    argv = self_adopt_arguments(argc, argv);
+    const char *name = argc > 1 ? argv[1] : NULL;
+    if (!name || parse_choice(name, "--help|-h|help") >= 0) {
+        print_help(name ? stdout : stderr);
+        return name ? 0 : EXIT_USAGE;
+    }
+    if (parse_choice(name, "--version|-V|version") >= 0) {
+        puts("aimaster " AIMASTER_VERSION_TEXT);
+        return 0;
+    }
+    if (strcmp(name, "agent") == 0) {
+        return agent_command(argv[2]);
+    }
+    const struct command_row *nearest = commands;
+    for (const struct command_row *row = commands; row < commands + COUNT_OF(commands); row++) {
+        nearest =
+            edit_distance(name, row->name) < edit_distance(name, nearest->name) ? row : nearest;
+    }
+    if (strcasecmp(name, nearest->name) != 0) {
+        return complain(
+            EXIT_USAGE,
+            name[0] == '-'
+                ? alloc_printf("%s must follow a command, as in `aimaster run %s`", name, name)
+                : alloc_printf("unknown command '%s'; did you mean %s?", name, nearest->name));
+    }
+    return dispatch(nearest, argv + 2);
+}

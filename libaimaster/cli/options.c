@@ -1,0 +1,331 @@
+#include "cli/options.h"
+
+#include <ctype.h>
+#include <string.h>
+
+#include "base/text.h"
+#include "cli/table.h"
+#include "cli/values.h"
+#include "wire/address.h"
+#include "wire/message.h"
+
+#define PASTED (RULE & ~(COMMAND_RUN | COMMAND_COORDINATOR))
+
+static const char *const expectations[] = {
+    [KIND_BOOLEAN] = "True or False",
+    [KIND_IDLE] = "True or False",
+    [KIND_COUNT] = "a whole number, 0 or more",
+    [KIND_INSTANCES] = "a whole number from 1 to 1024",
+    [KIND_STATUS] = "a number from -64 to 255",
+    [KIND_DURATION] = "seconds, or a time such as 90s, 30m or 2h",
+    [KIND_INTERVAL] = "seconds above 0, or a time such as 90s, 30m or 2h",
+    [KIND_HANG_INTERVAL] = "seconds above 0, a time such as 90s, 30m or 2h, or auto",
+    [KIND_RATE] = "a share from 0 to 1, or -1",
+    [KIND_KEYWORD] = "some text",
+    [KIND_TEXT] = "a path",
+    [KIND_ADDRESS] = "HOST:PORT",
+    [KIND_ROLE] = "NAME=COUNT, such as worker=2, with each role once and from 1 to 1024 of it",
+    [KIND_ARGUMENTS] = "flags, with every quote closed",
+};
+
+static bool parse_words(struct options *options, unsigned scope, char *const *words);
+
+static bool same_name(const char *typed, const char *name)
+{
+    for (; name && *typed && *name; typed++, name++) {
+        if ((*typed == '_' ? '-' : tolower((unsigned char)*typed)) != *name) {
+            return false;
+        }
+    }
+    return name && !*typed && !*name;
+}
+
+static const struct option_row *find_row(unsigned scope, const char *name)
+{
+    for (const struct option_row *row = option_table; row->name; row++) {
+        if ((row->commands & scope) &&
+            (same_name(name, row->name) || same_name(name, row->alias))) {
+            return row;
+        }
+    }
+    return NULL;
+}
+
+static const char *nearest_flag(unsigned scope, const char *name)
+{
+    const char *nearest = "--help";
+    size_t least = SIZE_MAX;
+    for (const struct option_row *row = option_table; row->name; row++) {
+        size_t distance = edit_distance(name, row->name);
+        /* Words left out are a smaller slip than their length suggests. */
+        distance = strlen(name) > 5 && strcasestr(row->name, name + 2) ? distance / 4 : distance;
+        if (row->alias && strlen(row->alias) > 2 && edit_distance(name, row->alias) < distance) {
+            distance = edit_distance(name, row->alias);
+        }
+        if ((row->commands & scope) && distance < least) {
+            least = distance;
+            nearest = row->name;
+        }
+    }
+    return nearest;
+}
+
+static char *bad_choice(const struct option_row *row, const char *text)
+{
+    char *choices = alloc_copy(row->value);
+    const char *nearest = "";
+    size_t least = SIZE_MAX;
+    char *rest = choices;
+    for (const char *choice; (choice = strsep(&rest, "|"));) {
+        if (edit_distance(text, choice) < least) {
+            least = edit_distance(text, choice);
+            nearest = choice;
+        }
+    }
+    char *error = alloc_printf("%s takes %s, not '%s'; did you mean %s?", row->name, row->value,
+                               text, nearest);
+    free(choices);
+    return error;
+}
+
+static bool set_signals(struct options *options, const struct option_row *row, const char *text)
+{
+    char *list = alloc_copy(text);
+    options->rules.hang_signals = 0;
+    char *rest;
+    for (char *name = strtok_r(list, ", ", &rest); name && !options->error;
+         name = strtok_r(NULL, ", ", &rest)) {
+        int place = parse_choice(name, row->value);
+        if (place < 0) {
+            options->error = bad_choice(row, name);
+        } else {
+            options->rules.hang_signals |= 1U << place;
+        }
+    }
+    free(list);
+    return options->rules.hang_signals && !options->error;
+}
+
+static bool add_role(struct shape *shape, const char *text)
+{
+    size_t length = strcspn(text, "=");
+    char *name = trimmed(text, length);
+    for (char *letter = name; *letter; letter++) {
+        *letter = (char)tolower((unsigned char)*letter);
+    }
+    struct shape_role role = {0};
+    TEXT_COPY(role.name, name);
+    bool valid = role_name_is_valid(name) && text[length] &&
+                 parse_count(text + length + 1, &role.count) && role.count > 0 &&
+                 role.count <= NODE_INSTANCES_MAX && !shape_count(shape, name);
+    if (valid) {
+        ARRAY_PUSH(shape->roles, role);
+    }
+    free(name);
+    return valid;
+}
+
+/* NOLINTNEXTLINE(misc-no-recursion): a pasted string cannot hold another */
+static bool parse_pasted(struct options *options, const char *text, const char *source)
+{
+    struct words words = {0};
+    bool valid = split_words(text, &words);
+    ARRAY_PUSH(words, NULL);
+    if (!valid) {
+        options->error = alloc_copy("a quote is not closed");
+    }
+    if (!valid || !parse_words(options, PASTED, words.items)) {
+        char *error = options->error;
+        options->error = alloc_printf("in %s: %s", source, error);
+        free(error);
+    }
+    words_free(&words);
+    return !options->error;
+}
+
+static bool set_status(int *field, const char *text)
+{
+    bool signal = *text == '-';
+    bool valid = parse_count(text + signal, field) && *field <= (signal ? 64 : 255);
+    *field += signal ? 128 : 0;
+    return valid;
+}
+
+static bool set_text(char **field, const char *text)
+{
+    free(*field);
+    *field = alloc_copy(text);
+    return *text != '\0';
+}
+
+/* NOLINTNEXTLINE(misc-no-recursion) */
+static bool convert(struct options *options, const struct option_row *row, const char *text)
+{
+    void *field = (char *)options + row->offset;
+    switch (row->kind) {
+    case KIND_IDLE:
+        ARRAY_PUSH(options->warnings, alloc_printf("%s does nothing here", row->name));
+        return parse_boolean(text, field);
+    case KIND_BOOLEAN:
+        return parse_boolean(text, field);
+    case KIND_COUNT:
+        return parse_count(text, field);
+    case KIND_INSTANCES:
+        return parse_count(text, field) && *(int *)field > 0 && *(int *)field <= NODE_INSTANCES_MAX;
+    case KIND_STATUS:
+        return set_status(field, text);
+    case KIND_DURATION:
+        return parse_duration(text, field);
+    case KIND_HANG_INTERVAL:
+        *(uint64_t *)field = INTERVAL_AUTO;
+        return parse_choice(text, "auto") == 0 ||
+               (parse_duration(text, field) && *(uint64_t *)field);
+    case KIND_INTERVAL:
+        return parse_duration(text, field) && *(uint64_t *)field;
+    case KIND_RATE:
+        return parse_rate(text, field);
+    case KIND_CHOICE:
+        *(int *)field = parse_choice(text, row->value);
+        return *(int *)field >= 0;
+    case KIND_SIGNALS:
+        return set_signals(options, row, text);
+    case KIND_KEYWORD:
+        ARRAY_PUSH(*(struct keywords *)field, alloc_copy(text));
+        return *text != '\0';
+    case KIND_TEXT:
+        return set_text(field, text);
+    case KIND_ADDRESS:
+        return set_text(field, text) && address_parse(text, &(struct address){0});
+    case KIND_ROLE:
+        return add_role(field, text);
+    case KIND_ARGUMENTS:
+        return parse_pasted(options, text, row->name);
+    }
+    return false;
+}
+
+/* NOLINTNEXTLINE(misc-no-recursion) */
+static void set_option(struct options *options, const struct option_row *row, const char *value)
+{
+    char *text = trimmed(value, strlen(value));
+    if (!convert(options, row, text) && !options->error) {
+        options->error =
+            row->kind == KIND_CHOICE || row->kind == KIND_SIGNALS
+                ? bad_choice(row, text)
+                : alloc_printf("%s takes %s, not '%s'", row->name, expectations[row->kind], text);
+    }
+    free(text);
+}
+
+/* Whether the word after a bare boolean flag is meant as its value. Where
+ * operands cannot come yet, any word is, so that a misspelt one is named. */
+static bool is_boolean_value(unsigned scope, char *const *rest)
+{
+    if (!rest[0] || rest[0][0] == '-') {
+        return false;
+    }
+    bool no_operand_yet = scope == PASTED || scope == COMMAND_COORDINATOR;
+    no_operand_yet |= scope == COMMAND_RUN && rest[1] && strncmp(rest[1], "--", 2) == 0 &&
+                      (!rest[1][2] || find_row(scope, rest[1]));
+    char *word = trimmed(rest[0], strlen(rest[0]));
+    bool boolean = parse_boolean(word, &(bool){false});
+    free(word);
+    return no_operand_yet || boolean;
+}
+
+/* Returns how many words the flag took. */
+/* NOLINTNEXTLINE(misc-no-recursion) */
+static int parse_flag(struct options *options, unsigned scope, char *const *words)
+{
+    const char *word = words[0];
+    bool glued = word[1] == 'n' && isdigit((unsigned char)word[2]); /* -n4 */
+    size_t length = glued ? 2 : strcspn(word, "=");
+    char *name = trimmed(word, length);
+    const struct option_row *row = find_row(scope, name);
+    bool boolean = row && (row->kind == KIND_BOOLEAN || row->kind == KIND_IDLE);
+    int taken = 1;
+    if (!row) {
+        options->error =
+            alloc_printf("unknown flag %s; did you mean %s?", name, nearest_flag(scope, name));
+    } else if (word[length]) {
+        set_option(options, row, word + length + !glued);
+    } else if (boolean && !is_boolean_value(scope, words + 1)) {
+        set_option(options, row, "True");
+    } else if (!words[1] || strcmp(words[1], "--") == 0 ||
+               (row->kind != KIND_ARGUMENTS && strncmp(words[1], "--", 2) == 0)) {
+        options->error = alloc_printf("%s needs a value: %s", row->name, row->value);
+    } else {
+        set_option(options, row, words[taken++]);
+    }
+    free(name);
+    return taken;
+}
+
+/* NOLINTNEXTLINE(misc-no-recursion) */
+static bool parse_words(struct options *options, unsigned scope, char *const *words)
+{
+    bool flags_over = false;
+    while (*words && !options->error) {
+        const char *word = *words;
+        if (!flags_over && strcmp(word, "--") == 0) {
+            flags_over = true;
+            words++;
+        } else if (!flags_over && word[0] == '-' && word[1]) {
+            words += parse_flag(options, scope, words);
+        } else if (scope == PASTED) {
+            options->error = alloc_printf("'%s' is not a flag", word);
+        } else {
+            /* Flags after the user's command are that command's. */
+            flags_over |= scope == COMMAND_RUN;
+            ARRAY_PUSH(options->operands, alloc_copy(*words++));
+        }
+    }
+    return !options->error;
+}
+
+bool options_parse(struct options *out, enum command command, char *const *arguments,
+                   const char *environment)
+{
+    *out = (struct options){.attempt = -1, .exit_code = -1};
+    for (const struct option_row *row = option_table; row->name; row++) {
+        if (row->preset) {
+            set_option(out, row, row->preset);
+        }
+    }
+    if (environment && (command & RULE)) {
+        parse_pasted(out, environment, "AIMASTER_ARGS");
+    }
+    parse_words(out, command, arguments);
+    ARRAY_PUSH(out->operands, NULL);
+    out->operands.count--;
+    return !out->error;
+}
+
+void options_free(struct options *options)
+{
+    words_free(&options->operands);
+    words_free(&options->warnings);
+    words_free(&(struct words){options->rules.retryable.items, options->rules.retryable.count});
+    words_free(&(struct words){options->rules.fatal.items, options->rules.fatal.count});
+    free(options->shape.roles.items);
+    free(options->run_dir);
+    free(options->listen);
+    free(options->coordinator);
+    free(options->error);
+}
+
+void options_print_help(enum command command, FILE *out)
+{
+    for (const struct option_row *row = option_table; row->name; row++) {
+        if (!(row->commands & command)) {
+            continue;
+        }
+        bool letter = row->alias && strlen(row->alias) == 2;
+        fprintf(out, "  %s%s%s%s%s\n        %s", letter ? row->alias : "", letter ? ", " : "",
+                row->name, row->value ? " " : "", row->value ? row->value : "", row->help);
+        if (row->preset) {
+            fprintf(out, " (default: %s)", row->preset);
+        }
+        fputc('\n', out);
+    }
+}

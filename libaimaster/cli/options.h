@@ -1,0 +1,50 @@
+/* The one table of options: it gives parsing, AIMASTER_ARGS, help and "did you mean". */
+#pragma once
+
+#include <stdio.h>
+
+#include "agent/shape.h"
+#include "policy/rules.h"
+
+enum command {
+    COMMAND_RUN = 1,
+    COMMAND_COORDINATOR = 2,
+    COMMAND_STATUS = 4,
+    COMMAND_LOGS = 8,
+    COMMAND_STACKS = 16,
+    COMMAND_RESTART = 32,
+    COMMAND_STOP = 64,
+    COMMAND_EXPLAIN = 128,
+};
+
+struct words {
+    char **items;
+    size_t count;
+};
+
+struct options {
+    struct rules rules;
+    struct shape shape;
+    int processes; /* 0 unless given */
+    char *run_dir;
+    char *listen;
+    char *coordinator;
+    int attempt;
+    int exit_code;
+    bool json;
+    bool follow;
+    bool help;
+    bool accepted; /* where flags that change nothing go */
+
+    struct words operands; /* followed by NULL; for `run`, the command */
+    struct words warnings;
+    char *error; /* why parsing failed */
+};
+
+/* `arguments` follow the command's name and end with NULL. `environment` is
+ * AIMASTER_ARGS, or NULL. Whatever it returns, call options_free. */
+bool options_parse(struct options *out, enum command command, char *const *arguments,
+                   const char *environment);
+void options_free(struct options *options);
+
+void options_print_help(enum command command, FILE *out);

@@ -1,0 +1,39 @@
+#pragma once
+
+#include "cli/options.h"
+
+enum option_kind {
+    KIND_BOOLEAN,
+    KIND_IDLE, /* a boolean that does nothing here, and says so */
+    KIND_COUNT,
+    KIND_INSTANCES, /* a count of at least 1 */
+    KIND_STATUS,
+    KIND_DURATION,
+    KIND_INTERVAL, /* a duration above 0 */
+    KIND_HANG_INTERVAL,
+    KIND_RATE,
+    KIND_CHOICE,  /* `value` lists them, in the order of the enum */
+    KIND_SIGNALS, /* several of `value`, in the order of their bits */
+    KIND_KEYWORD,
+    KIND_TEXT,
+    KIND_ADDRESS,
+    KIND_ROLE,
+    KIND_ARGUMENTS,
+};
+
+struct option_row {
+    const char *name;
+    const char *alias;
+    unsigned commands;
+    enum option_kind kind;
+    size_t offset;     /* in struct options */
+    const char *value; /* as help shows it */
+    const char *preset;
+    const char *help;
+};
+
+/* The commands that take the job's rules. Only these rows may be in a pasted string. */
+#define RULE (COMMAND_RUN | COMMAND_COORDINATOR | 1U << 16)
+
+/* Ends with a row that has no name. */
+extern const struct option_row option_table[];

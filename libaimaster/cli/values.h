@@ -1,0 +1,23 @@
+/* Values as users type them. Each parser returns false if the text is not one. */
+#pragma once
+
+#include "cli/options.h"
+
+bool parse_boolean(const char *text, bool *out);
+bool parse_count(const char *text, int *out);
+bool parse_duration(const char *text, uint64_t *out_ms);
+bool parse_rate(const char *text, double *out);
+
+/* The place of `text` among `choices` ("Sync|Async"), in any letter case; or -1. */
+int parse_choice(const char *text, const char *choices);
+
+/* Splits a pasted string at spaces and backslash line breaks, minding quotes.
+ * False if a quote is left open. */
+bool split_words(const char *text, struct words *out);
+void words_free(struct words *words);
+
+/* A new string without the spacing around it. */
+char *trimmed(const char *text, size_t length);
+
+/* How many edits make one of the other, letter case aside. */
+size_t edit_distance(const char *one, const char *other);

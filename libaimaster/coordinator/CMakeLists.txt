@@ -1,0 +1,2 @@
+add_library(coordinator STATIC announce.c coordinator.c node.c report.c run_dir.c survey.c)
+target_link_libraries(coordinator PUBLIC policy wire diagnosis hang evidence_wire PkgConfig::JANSSON)

@@ -1,0 +1,180 @@
+#include "coordinator/run_dir.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <stdio.h>
+#include <string.h>
+#include <sys/stat.h>
+#include <time.h>
+#include <unistd.h>
+
+#include "base/alloc.h"
+#include "coordinator/report.h"
+
+#define LOCK_NAME "coordinator.lock"
+#define RESERVE_SIZE (128 * 1024)
+
+/* Makes the directories that lead to `path`. Returns 0 or an errno. */
+static int make_parents(char *path)
+{
+    for (char *slash = path; (slash = strchr(slash + 1, '/'));) {
+        *slash = '\0';
+        int error = access(path, F_OK) == 0 || mkdir(path, 0777) == 0 ? 0 : errno;
+        *slash = '/';
+        if (error && error != EEXIST) {
+            return error;
+        }
+    }
+    return 0;
+}
+
+static char *fresh_path(void)
+{
+    char stamp[32];
+    strftime(stamp, sizeof stamp, "%Y%m%d-%H%M%S", localtime(&(time_t){time(NULL)}));
+    char *path = alloc_printf("aimaster-runs/%s-%d", stamp, getpid());
+    /* Containers that share a disk can have the same pid at the same second. */
+    for (int twin = 2; make_parents(path) == 0 && mkdir(path, 0777) != 0 && errno == EEXIST;
+         twin++) {
+        free(path);
+        path = alloc_printf("aimaster-runs/%s-%d-%d", stamp, getpid(), twin);
+    }
+    return path;
+}
+
+static int open_lock(const char *path, int flags)
+{
+    char *name = alloc_printf("%s/" LOCK_NAME, path);
+    int fd = open(name, flags | O_CLOEXEC, 0666);
+    free(name);
+    return fd;
+}
+
+bool run_dir_has_coordinator(const char *path)
+{
+    int fd = open_lock(path, O_RDONLY);
+    if (fd < 0) {
+        return false;
+    }
+    struct flock lock = {.l_type = F_RDLCK};
+    bool held = fcntl(fd, F_OFD_GETLK, &lock) == 0 && lock.l_type != F_UNLCK;
+    close(fd);
+    return held;
+}
+
+json_t *run_dir_read_report(const char *path, char **error)
+{
+    char *name = alloc_printf("%s/report.json", path);
+    FILE *file = fopen(name, "re");
+    json_t *report = NULL;
+    if (!file) {
+        *error = alloc_printf("%s holds no job: report.json: %s", path, strerror(errno));
+    } else {
+        json_error_t trouble;
+        report = json_loadf(file, 0, &trouble);
+        fclose(file);
+        const char *flaw = report ? report_flaw(report) : trouble.text;
+        if (flaw) {
+            *error = alloc_printf("%s is not a report that this version can read: %s", name, flaw);
+            json_decref(report);
+            report = NULL;
+        }
+    }
+    free(name);
+    return report;
+}
+
+/* Refuses a directory whose report must be kept. */
+static bool look_inside(const char *path, struct run_dir *dir, char **error)
+{
+    json_decref(dir->previous);
+    dir->previous = NULL;
+    char *name = alloc_printf("%s/report.json", path);
+    bool used = access(name, F_OK) == 0;
+    free(name);
+    if (used) {
+        dir->previous = run_dir_read_report(path, error);
+        if (dir->previous && report_is_final(dir->previous)) {
+            *error = alloc_printf("the run directory %s holds a finished job; choose another "
+                                  "--run-dir",
+                                  path);
+        }
+    }
+    return !*error;
+}
+
+static bool prepare(const char *path, bool exclusive, struct run_dir *dir, char **error)
+{
+    char *logs = alloc_printf("%s/logs/", path);
+    int trouble = make_parents(logs);
+    if (!trouble && (access(path, W_OK) != 0 || access(logs, W_OK) != 0 ||
+                     !(dir->path = realpath(path, NULL)) ||
+                     (exclusive && (dir->lock = open_lock(path, O_RDWR | O_CREAT)) < 0))) {
+        trouble = errno;
+    }
+    free(logs);
+    if (trouble) {
+        *error = alloc_printf("cannot write to the run directory %s: %s", path, strerror(trouble));
+        return false;
+    }
+    if (!exclusive) {
+        return true;
+    }
+    /* A file system with no locks, as Lustre may be, is no reason to refuse a job. */
+    if (fcntl(dir->lock, F_OFD_SETLK, &(struct flock){.l_type = F_WRLCK}) != 0 &&
+        (errno == EAGAIN || errno == EACCES)) {
+        *error =
+            alloc_printf("the run directory %s holds a live job; choose another --run-dir", path);
+        return false;
+    }
+    fallocate(dir->lock, 0, 0, RESERVE_SIZE);
+    return look_inside(path, dir, error); /* it may have finished before we had the lock */
+}
+
+bool run_dir_open(const char *path, bool exclusive, struct run_dir *out, char **error)
+{
+    *out = (struct run_dir){.lock = -1};
+    *error = NULL;
+    char *chosen = path ? alloc_copy(path) : fresh_path();
+    bool ready = look_inside(chosen, out, error) && prepare(chosen, exclusive, out, error);
+    free(chosen);
+    if (!ready) {
+        run_dir_close(out);
+    }
+    return ready;
+}
+
+void run_dir_close(struct run_dir *dir)
+{
+    if (dir->lock >= 0) {
+        close(dir->lock);
+    }
+    json_decref(dir->previous);
+    free(dir->path);
+    *dir = (struct run_dir){.lock = -1};
+}
+
+int run_dir_write(const struct run_dir *dir, const char *name, const char *text)
+{
+    char *path = alloc_printf("%s/%s", dir->path, name);
+    char *draft = alloc_printf("%s.new", path);
+    int error = make_parents(path);
+    FILE *file = error ? NULL : fopen(draft, "we");
+    if (file) {
+        bool written = fputs(text, file) >= 0;
+        if (fclose(file) != 0 || !written || rename(draft, path) != 0) {
+            error = errno;
+            unlink(draft);
+        }
+    } else if (!error) {
+        error = errno;
+    }
+    free(draft);
+    free(path);
+    return error;
+}
+
+void run_dir_release_reserve(const struct run_dir *dir)
+{
+    fallocate(dir->lock, FALLOC_FL_KEEP_SIZE | FALLOC_FL_PUNCH_HOLE, 0, RESERVE_SIZE);
+}

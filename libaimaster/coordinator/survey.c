@@ -1,0 +1,126 @@
+/* Gathers counters and stacks from every agent, and has them judged. */
+#include <stdio.h>
+#include <utlist.h>
+
+#include "base/text.h"
+#include "coordinator/internal.h"
+#include "diagnosis/hang/hang.h"
+#include "wire/evidence.h"
+
+#define SURVEY_TIMEOUT_MS SECONDS(12)
+
+struct survey {
+    struct survey *prev, *next;
+    uint64_t id;
+    uint64_t deadline_ms;
+    size_t owed;
+    struct evidence evidence;
+    struct peer client; /* all zeros if the policy asked */
+    uint64_t inquiry;
+    enum hang_kind kind;
+};
+
+static struct finding *judge(struct job *job, const struct survey *survey)
+{
+    struct hang_finding judged;
+    hang_judge(&survey->evidence, survey->kind, &judged);
+    struct finding *finding = alloc(sizeof *finding);
+    ARRAY_EACH (named, judged.culprits) {
+        const struct evidence_subject *subject = &survey->evidence.items[named->subject];
+        const struct instance *instance = job_find(job, evidence_text(subject->instance));
+        if (instance) {
+            struct culprit culprit = {.rank = named->rank, .attempt = instance->attempt};
+            TEXT_COPY(culprit.instance, instance->name);
+            TEXT_COPY(culprit.node, evidence_text(subject->node));
+            ARRAY_PUSH(finding->culprits, culprit);
+        }
+    }
+    TEXT_COPY(finding->category, judged.category);
+    TEXT_COPY(finding->fingerprint, judged.fingerprint);
+    TEXT_COPY(finding->location, judged.location);
+    finding->own_doing = judged.uneven_inputs;
+    finding->summary = alloc_copy(evidence_text(judged.summary));
+    FILE *details = open_memstream(&finding->details, &(size_t){0});
+    ARRAY_EACH (line, judged.details) {
+        fprintf(details, "%s%s", line == judged.details.items ? "" : "\n", *line);
+    }
+    fclose(details);
+    hang_finding_free(&judged);
+    return finding;
+}
+
+static void discard(struct coordinator *self, struct survey *survey)
+{
+    DL_DELETE(self->surveys, survey);
+    evidence_free(&survey->evidence);
+    free(survey);
+}
+
+static void conclude(struct coordinator *self, struct survey *survey)
+{
+    if (survey->client.size > 0) {
+        char *stacks = hang_render_stacks(&survey->evidence);
+        coordinator_reply(self, &survey->client, true, stacks);
+        free(stacks);
+    } else if (self->job->inquiry.id == survey->inquiry) {
+        job_examined(self->job, survey->inquiry, judge(self->job, survey));
+        evidence_free(&self->examined);
+        evidence_merge(&self->examined, &survey->evidence);
+    }
+    discard(self, survey);
+}
+
+void survey_begin(struct coordinator *self, const struct action *action, const struct peer *client)
+{
+    static const enum hang_kind kinds[] = {[INCIDENT_FAILURE] = HANG_ONLY_VICTIMS,
+                                           [INCIDENT_HANG] = HANG_NO_PROGRESS,
+                                           [INCIDENT_EXIT_HANG] = HANG_AT_EXIT,
+                                           [INCIDENT_NODE_LOST] = HANG_NO_PROGRESS};
+    struct survey *survey = alloc(sizeof *survey);
+    *survey = (struct survey){.id = ++self->survey_count,
+                              .deadline_ms = self->job->now_ms + SURVEY_TIMEOUT_MS,
+                              .owed = HASH_COUNT(self->nodes),
+                              .client = client ? *client : (struct peer){0},
+                              .inquiry = action->id,
+                              .kind = kinds[self->job->inquiry.kind]};
+    DL_APPEND(self->surveys, survey);
+    Wire__Request request = WIRE__REQUEST__INIT;
+    request.id = survey->id;
+    request.instance = action->instance ? action->instance->name : "";
+    coordinator_broadcast(self, WIRE_MESSAGE(COLLECT, collect, &request));
+}
+
+void survey_collected(struct coordinator *self, const Wire__Collected *collected)
+{
+    struct survey *survey;
+    DL_SEARCH_SCALAR(self->surveys, survey, id, collected->answers);
+    if (!survey) {
+        return;
+    }
+    struct evidence evidence = {0};
+    if (evidence_unpack(collected->evidence.data, collected->evidence.len, &evidence)) {
+        evidence_merge(&survey->evidence, &evidence);
+    }
+    if (--survey->owed == 0) {
+        conclude(self, survey);
+    }
+}
+
+void surveys_tick(struct coordinator *self)
+{
+    struct survey *survey;
+    struct survey *next;
+    DL_FOREACH_SAFE (self->surveys, survey, next) {
+        if (survey->owed == 0 || self->job->now_ms >= survey->deadline_ms) {
+            conclude(self, survey);
+        }
+    }
+}
+
+void surveys_free(struct coordinator *self)
+{
+    while (self->surveys) {
+        discard(self, self->surveys);
+    }
+    evidence_free(&self->examined);
+}

@@ -1,0 +1,144 @@
+/* How a job ends: the outcome is decided first, and becomes its status once
+ * every process is gone. */
+#include <signal.h>
+
+#include "policy/internal.h"
+
+/* How long an ended preload-only job waits for ranks that its launcher may
+ * still start, so as to end them too. Never longer than --job-restart-timeout. */
+static const uint64_t linger_ms[] = {
+    [RETRIES_UNKNOWN] = SECONDS(30),
+    [RETRIES_LEFT] = NEVER,
+    [RETRIES_SPENT] = SECONDS(3),
+};
+
+void ending_linger(struct job *job, enum retries retries)
+{
+    job->linger_ms = job->now_ms + MIN(linger_ms[retries], job->rules->restart_timeout_ms);
+}
+
+static void decide(struct job *job, enum job_status outcome, int exit_code, char *reason)
+{
+    job->outcome = outcome;
+    job->exit_code = exit_code;
+    free(job->reason);
+    job->reason = reason;
+    failure_forget(job);
+    inquiry_close(job);
+    if (!job->supervised && outcome != JOB_SUCCEEDED && job->instances.count > 0) {
+        enum retries retries = RETRIES_SPENT;
+        ARRAY_EACH (instance, job->instances) {
+            if (linger_ms[(*instance)->retries] > linger_ms[retries]) {
+                retries = (*instance)->retries;
+            }
+        }
+        ending_linger(job, retries);
+    }
+}
+
+static void dismiss(struct job *job, struct instance *instance, int signal, uint64_t grace_ms)
+{
+    instance_stop(job, instance, signal, grace_ms,
+                  job->outcome == JOB_SUCCEEDED ? NULL : job->reason);
+    if (instance->state == INSTANCE_DEAD) {
+        instance_enter(job, instance, INSTANCE_FAILED);
+    } else if (instance->state == INSTANCE_WAITING || instance_is_live(instance)) {
+        instance_enter(job, instance, INSTANCE_STOPPED);
+    }
+}
+
+static void dismantle(struct job *job, int signal, uint64_t grace_ms)
+{
+    job->dismantling = true;
+    job->end_deadline_ms = job->now_ms + grace_ms + job->rules->node_timeout_ms;
+    ARRAY_EACH (instance, job->instances) {
+        dismiss(job, *instance, signal, grace_ms);
+    }
+}
+
+void ending_fail(struct job *job, int exit_code, char *reason)
+{
+    decide(job, JOB_FAILED, exit_code, reason);
+    dismantle(job, job->supervised ? SIGTERM : SIGKILL, job->rules->fault_grace_ms);
+}
+
+void job_request_stop(struct job *job, int signal, const char *why)
+{
+    if (!job_is_decided(job)) {
+        decide(job, JOB_STOPPED, 128 + (signal == SIGKILL ? SIGINT : signal), alloc_copy(why));
+    }
+    if (job->status == job->outcome) {
+        job->linger_ms = 0;
+    } else if (!job->dismantling || signal == SIGKILL) {
+        dismantle(job, signal, signal == SIGKILL ? 0 : job->rules->grace_ms);
+    }
+    job_settle(job);
+}
+
+/* With no chief or master, the first worker is the chief. */
+static bool chief_is_done(struct job *job)
+{
+    if (job_find(job, "chief-0") || job_find(job, "master-0")) {
+        return job->leader_done;
+    }
+    const struct instance *first = job_find(job, "worker-0");
+    return first && first->state == INSTANCE_SUCCEEDED;
+}
+
+static bool training_is_done(struct job *job)
+{
+    if (job->trainers_done == 0 || job->count[INSTANCE_DEAD] > 0) {
+        return false;
+    }
+    if (job->rules->success_policy == SUCCESS_CHIEF && chief_is_done(job)) {
+        return true;
+    }
+    if (job->trainers_busy > 0) {
+        return false;
+    }
+    size_t seen = 0;
+    ARRAY_EACH (instance, job->instances) {
+        seen += (*instance)->role->duty == DUTY_TRAIN;
+    }
+    return seen >= job->trainers_expected;
+}
+
+static bool evaluator_is_running(const struct job *job)
+{
+    ARRAY_EACH (instance, job->instances) {
+        if ((*instance)->role->duty == DUTY_EVALUATE && instance_is_live(*instance)) {
+            return true;
+        }
+    }
+    return false;
+}
+
+static void finish(struct job *job)
+{
+    ARRAY_EACH (instance, job->instances) {
+        if ((*instance)->present) {
+            job_notice(job, alloc_printf("%s cannot be killed: its processes are still on %s",
+                                         (*instance)->name, (*instance)->node));
+        }
+    }
+    job->status = job->outcome;
+    job->changed = true;
+    job_push(job, (struct action){.kind = ACTION_FINISH});
+}
+
+void ending_settle(struct job *job)
+{
+    if (!job_is_decided(job) && training_is_done(job)) {
+        decide(job, JOB_SUCCEEDED, 0, alloc_copy(""));
+        job->end_deadline_ms = job->now_ms + job->rules->exit_hang_interval_ms;
+    }
+    if (!job_is_decided(job) || job->status == job->outcome) {
+        return;
+    }
+    if (!job->dismantling && (job->now_ms >= job->end_deadline_ms || !evaluator_is_running(job))) {
+        dismantle(job, SIGTERM, job->rules->grace_ms);
+    }
+    if (job->dismantling && (job->present == 0 || job->now_ms >= job->end_deadline_ms)) {
+        finish(job);
+    }
+}

@@ -1,0 +1,269 @@
+/* Which of several deaths is the root cause. */
+#include <stdio.h>
+
+#include "base/text.h"
+#include "policy/internal.h"
+
+#define ROOT_WAIT_MS SECONDS(2)
+
+/* Higher is likelier to be the cause; 0 is only an echo of it. */
+static int weight(const struct fault *fault)
+{
+    if (fault->dubious) {
+        return 0;
+    }
+    return fault->diagnosis.blame == BLAME_VICTIM ? 0 : 1;
+}
+
+static const struct fault *better(const struct fault *one, const struct fault *other)
+{
+    if (!one || !other) {
+        return one ? one : other;
+    }
+    if (weight(one) != weight(other)) {
+        return weight(one) > weight(other) ? one : other;
+    }
+    return one->order < other->order ? one : other;
+}
+
+static const struct fault *best_of_ranks(const struct instance *instance)
+{
+    const struct fault *best = NULL;
+    ARRAY_EACH (rank, instance->ranks) {
+        best = better(best, rank->fault);
+    }
+    return best;
+}
+
+const struct fault *failure_best_living(const struct job *job, const struct instance *only)
+{
+    const struct fault *best = NULL;
+    ARRAY_EACH (item, job->instances) {
+        const struct instance *instance = *item;
+        if (instance->state == INSTANCE_RUNNING && (!only || only == instance)) {
+            const struct fault *of_rank = best_of_ranks(instance);
+            best = better(best, of_rank ? of_rank : instance->fault);
+        }
+    }
+    return best;
+}
+
+static const struct fault *best_dead(const struct job *job)
+{
+    const struct fault *best = NULL;
+    ARRAY_EACH (instance, job->instances) {
+        if ((*instance)->state == INSTANCE_DEAD) {
+            best = better(best, (*instance)->fault);
+        }
+    }
+    return best;
+}
+
+/* A launcher's output mixes all its ranks' errors, and its own account of them
+ * often blames a victim. What the ranks left on their pages is better. */
+static void refine_by_ranks(struct fault *fault)
+{
+    const struct instance *instance = fault->instance;
+    const struct fault *of_rank = best_of_ranks(instance);
+    if (!of_rank) {
+        return;
+    }
+    fault->rank = of_rank->rank;
+    fault->order = of_rank->order;
+    fault->dubious = of_rank->dubious;
+    if (instance->ranks.count > 1 &&
+        (of_rank->diagnosis.found || fault->diagnosis.blame == BLAME_VICTIM)) {
+        fault->diagnosis = of_rank->diagnosis;
+    }
+}
+
+static void describe(struct incident *incident, const struct fault *fault)
+{
+    char rank[32] = "";
+    if (fault->rank >= 0) {
+        snprintf(rank, sizeof rank, " (rank %d)", fault->rank);
+    }
+    char status[32] = "";
+    if (fault->exit_code > 0) {
+        snprintf(status, sizeof status, " with status %d", fault->exit_code);
+    }
+    *incident = (struct incident){
+        .kind = INCIDENT_FAILURE,
+        .diagnosis = fault->diagnosis,
+        .exit_code = fault->exit_code > 0 ? fault->exit_code : 1,
+        .summary = alloc_printf("%s%s failed%s: %s", fault->instance->name, rank, status,
+                                fault->diagnosis.error),
+        .details = alloc_copy(fault->diagnosis.location),
+    };
+}
+
+/* Its peers were only waiting, so the culprit is whoever the evidence names. */
+static void blame_by_finding(struct incident *incident, const struct finding *finding)
+{
+    char *death = incident->summary;
+    free(incident->details);
+    incident->summary = alloc_printf("%s; %s", finding->summary, death);
+    incident->details = alloc_copy(finding->details);
+    free(death);
+    incident->examined = true;
+    if (finding->culprits.count > 0 || finding->own_doing) {
+        incident_adopt_finding(incident, finding);
+    }
+    if (finding->own_doing) {
+        incident->diagnosis.verdict = VERDICT_UNKNOWN;
+    }
+}
+
+/* In an Async job, victims come back with the instance that took them down. */
+static void restart_victims(struct job *job)
+{
+    ARRAY_EACH (item, job->instances) {
+        struct instance *victim = *item;
+        if (victim->state == INSTANCE_DEAD && weight(victim->fault) == 0 &&
+            !victim->role->essential && victim->attempt < job->rules->max_instance_restarts) {
+            restart_instance(job, victim, 0, NULL);
+        }
+    }
+}
+
+static void judge(struct job *job, const struct fault *fault)
+{
+    struct finding *finding = job->finding;
+    job->finding = NULL;
+    struct instance *subject = fault->instance;
+    struct incident incident;
+    describe(&incident, fault);
+    if (weight(fault) == 0 && finding) {
+        blame_by_finding(&incident, finding);
+    } else {
+        ARRAY_PUSH(incident.culprits, instance_as_culprit(subject, fault->rank));
+    }
+    finding_free(finding);
+    incident_decide(job, &incident, subject);
+    if (job->incidents.items[job->incidents.count - 1].remedy == REMEDY_RESTART_INSTANCE) {
+        restart_victims(job);
+    }
+}
+
+/* Whether a victim could have been kept waiting by someone that we can examine. */
+static bool peers_matter(const struct job *job)
+{
+    return job->rules->mode == MODE_SYNC &&
+           (job->instances.count > 1 || job->instances.items[0]->ranks.count > 1);
+}
+
+static void ask_for_evidence(struct job *job)
+{
+    if (job->inquiry.phase != INQUIRY_COLLECTING || job->inquiry.kind != INCIDENT_FAILURE) {
+        inquiry_open(job, INQUIRY_COLLECTING, INCIDENT_FAILURE, NULL);
+    }
+}
+
+/* Judges the dead, as far as the evidence allows. */
+static void conclude(struct job *job)
+{
+    job->root_deadline_ms = NEVER;
+    for (const struct fault *fault; (fault = best_dead(job));) {
+        if (job->rules->mode == MODE_SYNC) {
+            const struct fault *living = failure_best_living(job, NULL);
+            if (living && weight(living) > 0 && fault->diagnosis.blame != BLAME_ROOT) {
+                fault = better(fault, living);
+            }
+        }
+        if (weight(fault) == 0 && !job->finding && peers_matter(job) && !job_is_decided(job)) {
+            ask_for_evidence(job);
+            return;
+        }
+        judge(job, fault);
+    }
+}
+
+void failure_report(struct job *job, struct instance *instance, int exit_code,
+                    const struct diagnosis *diagnosis)
+{
+    fault_clear(&instance->fault);
+    instance->fault = fault_new(job, instance, diagnosis->rank, exit_code, diagnosis);
+    refine_by_ranks(instance->fault);
+    instance_enter(job, instance, INSTANCE_DEAD);
+    bool anyone_left = job->count[INSTANCE_RUNNING] + job->count[INSTANCE_STARTING] > 0;
+    if (weight(instance->fault) > 0 || !anyone_left || job_is_decided(job)) {
+        conclude(job);
+    } else if (job->count[INSTANCE_DEAD] == 1) {
+        job->root_deadline_ms = job->now_ms + ROOT_WAIT_MS;
+    }
+}
+
+/* A launcher ends every rank soon after one dies, the culprit too. Its stack
+ * must be taken while the first victim is still on its way out. */
+void failure_suspect_victim(struct job *job)
+{
+    if (job->finding || job_is_decided(job) || !peers_matter(job) ||
+        job->inquiry.phase == INQUIRY_COLLECTING) {
+        return;
+    }
+    const struct fault *likeliest = failure_best_living(job, NULL);
+    if (likeliest && weight(likeliest) == 0) {
+        ask_for_evidence(job);
+    }
+}
+
+void failure_examined(struct job *job, struct finding *finding)
+{
+    finding_free(job->finding);
+    job->finding = finding;
+    if (job->root_deadline_ms == NEVER) {
+        conclude(job);
+    }
+}
+
+void failure_tick(struct job *job)
+{
+    if (job->now_ms >= job->root_deadline_ms) {
+        conclude(job);
+    }
+}
+
+void failure_forget(struct job *job)
+{
+    finding_free(job->finding);
+    job->finding = NULL;
+    job->root_deadline_ms = job->first_rank_end = NEVER;
+    if (job->inquiry.phase != INQUIRY_NONE && job->inquiry.kind == INCIDENT_FAILURE) {
+        inquiry_close(job);
+    }
+}
+
+void job_node_lost(struct job *job, const void *host)
+{
+    ARRAY_EACH (item, job->instances) {
+        struct instance *instance = *item;
+        if (instance->host != host) {
+            continue;
+        }
+        instance->host = NULL;
+        bool needed = job->supervised ? !job_is_decided(job)
+                                      : instance_is_live(instance) && !instance->excused;
+        instance_mark_gone(job, instance);
+        if (!needed) {
+            if (instance_is_live(instance)) {
+                instance_enter(job, instance,
+                               job_is_decided(job) ? INSTANCE_STOPPED : INSTANCE_WAITING);
+            }
+            continue;
+        }
+        struct incident incident = {
+            .kind = INCIDENT_NODE_LOST,
+            .diagnosis = {.verdict = VERDICT_RETRY, .category = "node", .fingerprint = "10570de0"},
+            .exit_code = 1,
+            .summary =
+                alloc_printf("the agent of %s on %s has been silent for %g s", instance->name,
+                             instance->node, (double)job->rules->node_timeout_ms / 1000),
+            .details = alloc_copy(""),
+        };
+        int rank = instance->ranks.count == 1 ? instance->ranks.items[0].number : -1;
+        ARRAY_PUSH(incident.culprits, instance_as_culprit(instance, rank));
+        instance_enter(job, instance, INSTANCE_FAILED);
+        incident_decide(job, &incident, instance);
+    }
+    job_settle(job);
+}

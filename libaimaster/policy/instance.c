@@ -1,0 +1,198 @@
+/* One instance: its states, and the counts that the job keeps of them. */
+#include <signal.h>
+#include <stdio.h>
+
+#include "base/text.h"
+#include "policy/internal.h"
+
+bool instance_is_live(const struct instance *instance)
+{
+    return instance->state == INSTANCE_STARTING || instance->state == INSTANCE_RUNNING;
+}
+
+bool instance_trains(const struct instance *instance)
+{
+    return instance->role->duty == DUTY_TRAIN && !instance->serving;
+}
+
+/* Adds the instance to the job's counts (+1), or takes it out of them (-1). */
+static void count(struct job *job, const struct instance *instance, int sign)
+{
+    job->count[instance->state] += sign;
+    if (!instance_trains(instance)) {
+        return;
+    }
+    switch (instance->state) {
+    case INSTANCE_WAITING:
+    case INSTANCE_STARTING:
+    case INSTANCE_RUNNING:
+    case INSTANCE_DEAD:
+        job->trainers_busy += sign;
+        break;
+    case INSTANCE_SUCCEEDED:
+    case INSTANCE_FAILED:
+        job->trainers_done += sign;
+        break;
+    case INSTANCE_STOPPED:
+        break;
+    }
+}
+
+void instance_enter(struct job *job, struct instance *instance, enum instance_state state)
+{
+    count(job, instance, -1);
+    instance->state = state;
+    count(job, instance, +1);
+    if (role_leads(instance->role)) {
+        job->leader_done = state == INSTANCE_SUCCEEDED;
+    }
+    job->changed = true;
+}
+
+void instance_set_serving(struct job *job, struct instance *instance, bool serving)
+{
+    count(job, instance, -1);
+    instance->serving = serving;
+    count(job, instance, +1);
+}
+
+struct instance *job_add(struct job *job, const char *role, int index)
+{
+    struct instance *instance = alloc(sizeof *instance);
+    TEXT_COPY(instance->role_name, role);
+    snprintf(instance->name, sizeof instance->name, "%s-%d", instance->role_name, index);
+    instance->role = role_find(role);
+    instance->attempt = instance->exit_code = -1;
+    instance->token = instance->restart_deadline_ms = instance->finished_ms = NEVER;
+    count(job, instance, +1);
+    ARRAY_PUSH(job->instances, instance);
+    HASH_ADD_STR(job->by_name, name, instance);
+    return instance;
+}
+
+static void forget_attempt(struct instance *instance)
+{
+    fault_clear(&instance->fault);
+    ARRAY_EACH (rank, instance->ranks) {
+        fault_clear(&rank->fault);
+    }
+}
+
+void instance_free(struct instance *instance)
+{
+    forget_attempt(instance);
+    free(instance->ranks.items);
+    free(instance);
+}
+
+struct instance *job_find(struct job *job, const char *name)
+{
+    struct instance *instance;
+    HASH_FIND_STR(job->by_name, name, instance);
+    return instance;
+}
+
+struct instance *job_find_attempt(struct job *job, const char *name, uint64_t token)
+{
+    struct instance *instance = job_find(job, name);
+    return instance && instance->token == token ? instance : NULL;
+}
+
+void instance_place(struct instance *instance, void *host, const char *node)
+{
+    instance->host = host;
+    TEXT_COPY(instance->node, node);
+}
+
+void instance_restore_attempt(struct instance *instance, int last_attempt)
+{
+    instance->attempt = last_attempt;
+}
+
+struct culprit instance_as_culprit(const struct instance *instance, int rank)
+{
+    struct culprit culprit = {.rank = rank, .attempt = instance->attempt};
+    TEXT_COPY(culprit.instance, instance->name);
+    TEXT_COPY(culprit.node, instance->node);
+    return culprit;
+}
+
+void instance_begin_attempt(struct job *job, struct instance *instance)
+{
+    forget_attempt(instance);
+    instance->attempt++;
+    instance->pid = 0;
+    instance->exit_code = -1;
+    instance->excused = instance->latecomer = false;
+    instance->sample = (struct sample){0};
+    instance->started_ms = instance->progress_ms = instance->step_ms = job->now_ms;
+    instance->computing_ms = 0;
+    instance->finished_ms = instance->first_rank_end = NEVER;
+    instance->told = 0;
+    job->present += !instance->present;
+    instance->present = true;
+    instance_set_serving(job, instance, false);
+    instance_enter(job, instance, INSTANCE_STARTING);
+    job->watch_ms = job->progress_ms = job->now_ms;
+}
+
+void instance_stop(struct job *job, struct instance *instance, int signal, uint64_t grace_ms,
+                   const char *why)
+{
+    if (instance->present) {
+        job_push(job, (struct action){.kind = ACTION_STOP,
+                                      .instance = instance,
+                                      .id = instance->token,
+                                      .signal = signal,
+                                      .grace_ms = signal == SIGKILL ? 0 : grace_ms,
+                                      .text = why ? alloc_copy(why) : NULL});
+    }
+}
+
+void instance_mark_gone(struct job *job, struct instance *instance)
+{
+    job->present -= instance->present;
+    instance->present = false;
+    ranks_close(instance);
+    if (instance->state == INSTANCE_WAITING && instance->restart_deadline_ms != NEVER) {
+        job->scan_ms = job->now_ms;
+    }
+    job->changed = true;
+}
+
+void job_instance_started(struct job *job, struct instance *instance, int pid)
+{
+    instance->pid = pid;
+    if (instance->state == INSTANCE_STARTING) {
+        instance->restart_deadline_ms = NEVER;
+        instance_enter(job, instance, INSTANCE_RUNNING);
+        job_settle(job);
+    }
+}
+
+void job_instance_exited(struct job *job, struct instance *instance, int exit_code,
+                         const struct diagnosis *diagnosis)
+{
+    instance->exit_code = exit_code;
+    if (!instance_is_live(instance)) {
+        return; /* a death that we caused */
+    }
+    instance->restart_deadline_ms = NEVER;
+    if (exit_code == 0) {
+        instance->finished_ms = MIN(instance->finished_ms, job->now_ms);
+        job->watch_ms = job->now_ms;
+        instance_enter(job, instance, INSTANCE_SUCCEEDED);
+        if (job->count[INSTANCE_DEAD] > 0 && job->count[INSTANCE_RUNNING] == 0) {
+            job->root_deadline_ms = job->now_ms; /* nobody is left who could be the root */
+        }
+    } else {
+        failure_report(job, instance, exit_code, diagnosis);
+    }
+    job_settle(job);
+}
+
+void job_instance_gone(struct job *job, struct instance *instance)
+{
+    instance_mark_gone(job, instance);
+    job_settle(job);
+}

@@ -1,0 +1,81 @@
+/* What the files of policy/ ask of one another. */
+#pragma once
+
+#include "policy/job.h"
+
+#define MIN(a, b) ((a) < (b) ? (a) : (b))
+#define MAX(a, b) ((a) > (b) ? (a) : (b))
+
+#define EXIT_HANG 124
+
+/* job.c */
+void job_push(struct job *job, struct action action);
+void job_notice(struct job *job, char *text);
+void job_settle(struct job *job);
+bool job_is_decided(const struct job *job);
+
+/* instance.c */
+void instance_enter(struct job *job, struct instance *instance, enum instance_state state);
+void instance_begin_attempt(struct job *job, struct instance *instance);
+void instance_stop(struct job *job, struct instance *instance, int signal, uint64_t grace_ms,
+                   const char *why);
+void instance_mark_gone(struct job *job, struct instance *instance);
+void instance_set_serving(struct job *job, struct instance *instance, bool serving);
+bool instance_is_live(const struct instance *instance);
+bool instance_trains(const struct instance *instance);
+struct culprit instance_as_culprit(const struct instance *instance, int rank);
+void instance_free(struct instance *instance);
+
+/* rank.c */
+struct fault *fault_new(struct job *job, struct instance *instance, int rank, int exit_code,
+                        const struct diagnosis *diagnosis);
+void fault_clear(struct fault **fault);
+void ranks_close(struct instance *instance);
+
+/* failure.c */
+void failure_report(struct job *job, struct instance *instance, int exit_code,
+                    const struct diagnosis *diagnosis);
+void failure_suspect_victim(struct job *job);
+void failure_tick(struct job *job);
+void failure_examined(struct job *job, struct finding *finding);
+void failure_forget(struct job *job);
+const struct fault *failure_best_living(const struct job *job, const struct instance *only);
+
+/* inquiry.c */
+void inquiry_open(struct job *job, enum inquiry_phase phase, enum incident_kind kind,
+                  struct instance *subject);
+void inquiry_close(struct job *job);
+void inquiry_tick(struct job *job);
+void finding_free(struct finding *finding);
+
+/* incident.c: each takes the incident's contents. `subject` is the instance to act on. */
+void incident_decide(struct job *job, struct incident *incident, struct instance *subject);
+void incident_record(struct job *job, struct incident *incident, enum remedy remedy, char *outcome);
+void incident_adopt_finding(struct incident *incident, const struct finding *finding);
+void incidents_free(struct job *job);
+
+/* restart.c */
+void restart_job(struct job *job, uint64_t grace_ms, const char *why);
+void restart_instance(struct job *job, struct instance *instance, uint64_t grace_ms,
+                      const char *why);
+void restart_await_launcher(struct job *job);
+void restart_settle(struct job *job);
+void restart_tick(struct job *job);
+uint64_t restart_deadline(const struct job *job);
+
+/* ending.c: takes `reason`. */
+void ending_fail(struct job *job, int exit_code, char *reason);
+void ending_settle(struct job *job);
+void ending_linger(struct job *job, enum retries retries);
+
+/* silence.c */
+void silence_tick(struct job *job);
+void silence_sampled(struct job *job);
+void silence_examined(struct job *job, const struct inquiry *inquiry, struct finding *finding);
+
+/* guest.c */
+void guest_ended(struct job *job, struct instance *instance, const struct rank *rank);
+void guest_stepped(struct job *job, struct instance *instance);
+
+/* straggler.c */
+void straggler_tick(struct job *job);

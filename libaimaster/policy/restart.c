@@ -1,0 +1,226 @@
+/* Starting instances, and starting them again. */
+#include <signal.h>
+
+#include "policy/internal.h"
+
+#define FIRST_DELAY_MS 100
+#define LONGEST_DELAY_MS SECONDS(30)
+#define HEALTHY_RUN_MS SECONDS(60)
+
+static void backoff_advance(struct backoff *backoff, const struct job *job, bool stepped,
+                            uint64_t started_ms)
+{
+    if (stepped || job->now_ms - started_ms >= HEALTHY_RUN_MS || !job->supervised) {
+        backoff->next_delay_ms = 0;
+    }
+    backoff->start_ms = job->now_ms + backoff->next_delay_ms;
+    backoff->next_delay_ms = MIN(MAX(2 * backoff->next_delay_ms, FIRST_DELAY_MS), LONGEST_DELAY_MS);
+}
+
+static void start(struct job *job, struct instance *instance)
+{
+    instance_begin_attempt(job, instance);
+    instance->token = (uint64_t)instance->attempt;
+    job_push(job,
+             (struct action){.kind = ACTION_START, .instance = instance, .id = instance->token});
+}
+
+static void start_all(struct job *job)
+{
+    job->round++;
+    job->round_ms = job->now_ms;
+    job->relaunched = true;
+    ARRAY_EACH (instance, job->instances) {
+        start(job, *instance);
+    }
+}
+
+void job_start(struct job *job)
+{
+    job->supervised = true;
+    start_all(job);
+}
+
+void job_restore_restarts(struct job *job, int restarts)
+{
+    job->restarts = restarts;
+}
+
+/* A rank that is not our child gets SIGKILL: a SIGTERM handler might exit 0,
+ * and its launcher would then not start it again. */
+static void recall(struct job *job, struct instance *instance, uint64_t grace_ms, const char *why)
+{
+    instance_stop(job, instance, job->supervised ? SIGTERM : SIGKILL, grace_ms, why);
+    instance->restart_deadline_ms = NEVER;
+    instance->latecomer = false;
+    instance_enter(job, instance, INSTANCE_WAITING);
+}
+
+static void begin_restart(struct job *job, bool stepped)
+{
+    failure_forget(job);
+    inquiry_close(job);
+    backoff_advance(&job->backoff, job, stepped, job->round_ms);
+    job->restart_deadline_ms = job->backoff.start_ms + job->rules->restart_timeout_ms;
+    job->status = JOB_RESTARTING;
+    job->relaunched = false;
+    job->told = 0;
+}
+
+void restart_job(struct job *job, uint64_t grace_ms, const char *why)
+{
+    bool stepped = false;
+    ARRAY_EACH (instance, job->instances) {
+        stepped |= (*instance)->sample.steps > 0;
+        recall(job, *instance, grace_ms, why);
+    }
+    job->restarts++;
+    job->uncounted = false;
+    begin_restart(job, stepped);
+}
+
+void restart_await_launcher(struct job *job)
+{
+    ARRAY_EACH (item, job->instances) {
+        struct instance *instance = *item;
+        if (instance_is_live(instance)) {
+            instance->excused = true;
+        } else if (instance->state != INSTANCE_SUCCEEDED) {
+            instance_enter(job, instance, INSTANCE_WAITING);
+        }
+    }
+    job->uncounted = true;
+    begin_restart(job, true);
+}
+
+void restart_instance(struct job *job, struct instance *instance, uint64_t grace_ms,
+                      const char *why)
+{
+    recall(job, instance, grace_ms, why);
+    backoff_advance(&instance->backoff, job, instance->sample.steps > 0, instance->started_ms);
+    instance->restart_deadline_ms = instance->backoff.start_ms + job->rules->restart_timeout_ms;
+    job->scan_ms = job->now_ms;
+}
+
+const char *job_request_restart(struct job *job, const char *name)
+{
+    if (job_is_decided(job)) {
+        return "the job has ended";
+    }
+    if (job->status != JOB_RUNNING) {
+        return job->status == JOB_CREATING ? "the job has not started yet"
+                                           : "the job is already restarting";
+    }
+    struct instance *instance = name ? job_find(job, name) : NULL;
+    if (name && !instance) {
+        return "the job has no such instance";
+    }
+    if (instance && (job->rules->mode == MODE_SYNC || instance->role->essential)) {
+        return "only a worker or evaluator of an Async job can restart alone";
+    }
+    if (instance && !instance_is_live(instance)) {
+        return "that instance is not running";
+    }
+    job_notice(job, alloc_printf("restarting %s on request", name ? name : "the job"));
+    if (instance) {
+        instance->backoff.next_delay_ms = 0;
+        restart_instance(job, instance, job->rules->grace_ms, "a restart was requested");
+    } else {
+        job->backoff.next_delay_ms = 0;
+        restart_job(job, job->rules->grace_ms, "a restart was requested");
+    }
+    job_settle(job);
+    return NULL;
+}
+
+static void time_out(struct job *job, const struct instance *late)
+{
+    const char *trouble = "has not started";
+    if (late->state == INSTANCE_WAITING && late->present) {
+        trouble = "cannot be killed";
+    } else if (!job->supervised) {
+        trouble = "was not started again by its launcher";
+    }
+    const struct incident *last =
+        job->incidents.count ? &job->incidents.items[job->incidents.count - 1] : NULL;
+    ending_fail(job, last ? last->exit_code : 1,
+                alloc_printf("%s%s%s on %s %s (--job-restart-timeout=%g)",
+                             last ? last->summary : "", last ? "; " : "", late->name, late->node,
+                             trouble, (double)job->rules->restart_timeout_ms / 1000));
+    job->linger_ms = 0; /* it has been waited for long enough */
+}
+
+/* The instance that holds up the job's restart. */
+static const struct instance *laggard(const struct job *job)
+{
+    const struct instance *late = job->instances.items[0];
+    ARRAY_EACH (item, job->instances) {
+        const struct instance *instance = *item;
+        if (instance->state == INSTANCE_WAITING && instance->present) {
+            return instance;
+        }
+        if (instance->state < late->state) {
+            late = instance;
+        }
+    }
+    return late;
+}
+
+/* Instances that restart alone. */
+static void scan(struct job *job)
+{
+    job->scan_ms = NEVER;
+    ARRAY_EACH (item, job->instances) {
+        struct instance *instance = *item;
+        if (job->now_ms >= instance->restart_deadline_ms) {
+            time_out(job, instance);
+            return;
+        }
+        job->scan_ms = MIN(job->scan_ms, instance->restart_deadline_ms);
+        if (instance->restart_deadline_ms == NEVER || instance->present || !job->supervised) {
+            continue;
+        }
+        if (job->now_ms >= instance->backoff.start_ms) {
+            start(job, instance);
+        } else {
+            job->scan_ms = MIN(job->scan_ms, instance->backoff.start_ms);
+        }
+    }
+}
+
+static bool ready_to_start(const struct job *job)
+{
+    return job->status == JOB_RESTARTING && job->supervised && !job->relaunched &&
+           job->present == 0;
+}
+
+void restart_settle(struct job *job)
+{
+    if (ready_to_start(job) && job->now_ms >= job->backoff.start_ms) {
+        start_all(job);
+    }
+    if (job->status != JOB_RUNNING && job->relaunched &&
+        job->count[INSTANCE_WAITING] + job->count[INSTANCE_STARTING] == 0) {
+        job->status = JOB_RUNNING;
+        job->restart_deadline_ms = NEVER;
+        job->watch_ms = job->now_ms;
+        job->changed = true;
+    }
+    if (job->now_ms >= job->scan_ms) {
+        scan(job);
+        ending_settle(job);
+    }
+}
+
+void restart_tick(struct job *job)
+{
+    if (!job_is_decided(job) && job->now_ms >= job->restart_deadline_ms) {
+        time_out(job, laggard(job));
+    }
+}
+
+uint64_t restart_deadline(const struct job *job)
+{
+    uint64_t deadline_ms = MIN(job->restart_deadline_ms, job->scan_ms);
+    return ready_to_start(job) ? MIN(deadline_ms, job->backoff.start_ms) : deadline_ms;
+}

@@ -1,0 +1,42 @@
+/* What the flags of docs/flags.md set. */
+#pragma once
+
+#include <stdbool.h>
+#include <stdint.h>
+
+#include "diagnosis/diagnosis.h"
+
+#define NEVER UINT64_MAX
+#define SECONDS(count) ((uint64_t)((count)*1000))
+
+/* --job-hang-interval=auto */
+#define INTERVAL_AUTO 0
+
+enum execution_mode { MODE_SYNC, MODE_ASYNC };
+enum fault_policy { POLICY_DIAGNOSIS, POLICY_ON_FAILURE, POLICY_NEVER };
+enum success_policy { SUCCESS_ALL_WORKERS, SUCCESS_CHIEF };
+enum hang_signal { SIGNAL_STEPS = 1, SIGNAL_COLLECTIVES = 2, SIGNAL_OUTPUT = 4, SIGNAL_IO = 8 };
+
+struct rules {
+    enum execution_mode mode;
+    enum fault_policy fault_policy;
+    enum success_policy success_policy;
+    bool job_restart;
+    bool hang_detection;
+    bool exit_hang_detection;
+    int max_job_restarts;
+    int max_instance_restarts;
+    int max_same_error;
+    double max_failure_rate; /* negative: none is tolerated */
+    unsigned hang_signals;
+    uint64_t hang_interval_ms;
+    uint64_t hang_floor_ms;
+    uint64_t startup_timeout_ms; /* 0: the hang interval */
+    uint64_t exit_hang_interval_ms;
+    uint64_t restart_timeout_ms;
+    uint64_t grace_ms;
+    uint64_t fault_grace_ms;
+    uint64_t node_timeout_ms;
+    struct keywords retryable;
+    struct keywords fatal;
+};

@@ -1,0 +1,231 @@
+/* What the policy knows of a job. Others may read it; only policy/ writes it. */
+#pragma once
+
+#include <uthash.h>
+
+#include "base/alloc.h"
+#include "policy/role.h"
+#include "policy/rules.h"
+
+enum job_status {
+    JOB_CREATING,
+    JOB_RUNNING,
+    JOB_RESTARTING,
+    JOB_SUCCEEDED,
+    JOB_FAILED,
+    JOB_STOPPED
+};
+
+enum instance_state {
+    INSTANCE_WAITING, /* to be started, by us or by its launcher */
+    INSTANCE_STARTING,
+    INSTANCE_RUNNING,
+    INSTANCE_DEAD, /* failed, and not yet judged */
+    INSTANCE_SUCCEEDED,
+    INSTANCE_FAILED,
+    INSTANCE_STOPPED,
+};
+#define INSTANCE_STATES (INSTANCE_STOPPED + 1)
+
+enum rank_state { RANK_RUNNING, RANK_SUCCEEDED, RANK_FAILED, RANK_STOPPED };
+enum incident_kind { INCIDENT_FAILURE, INCIDENT_HANG, INCIDENT_EXIT_HANG, INCIDENT_NODE_LOST };
+enum remedy { REMEDY_NONE, REMEDY_RESTART_JOB, REMEDY_RESTART_INSTANCE, REMEDY_FAIL_JOB };
+
+/* Whether a launcher that is not ours will start its ranks again. */
+enum retries { RETRIES_UNKNOWN, RETRIES_LEFT, RETRIES_SPENT };
+
+/* One process's bad end, or its uncaught error while it still lives. */
+struct fault {
+    struct instance *instance;
+    int rank;       /* -1 if unknown */
+    int exit_code;  /* -1 if unknown */
+    uint64_t order; /* among the job's faults */
+    bool dubious;   /* died with no mark after a peer had: perhaps its launcher ended it */
+    struct diagnosis diagnosis;
+};
+
+struct rank {
+    int number;
+    int pid;
+    enum rank_state state;
+    uint64_t step;
+    struct fault *fault;
+
+    uint64_t steps;      /* a count, whatever `step` is */
+    uint64_t step_us;    /* medians over its last steps; 0 if unknown */
+    uint64_t outside_us; /* the part of a step spent outside collectives */
+    uint64_t judged_steps;
+    int slow_rounds;
+    double slowdown; /* once reported as a straggler: its time over its peers' */
+    double cost;     /* and the share of the job's time that this wastes */
+};
+
+/* An agent's view of one attempt. Ages leave out the agent's own stalls. */
+struct sample {
+    bool fresh;                 /* there has been progress since the last sample */
+    uint64_t idle_ms;           /* since the last sign of progress */
+    uint64_t step_idle_ms;      /* since the last step, heartbeat or collective */
+    uint64_t computing_idle_ms; /* since a rank last used the CPU outside a collective */
+    uint64_t steps;
+    uint64_t interval_ms; /* set by the program; else 0 */
+    uint64_t section_ms;  /* the open section's timeout; else 0 */
+    char section[48];
+    bool serving;
+    bool finished; /* one of its ranks has finished training */
+};
+
+struct backoff {
+    uint64_t next_delay_ms;
+    uint64_t start_ms; /* when the next attempt may start */
+};
+
+struct instance {
+    char name[48];
+    char role_name[32];
+    const struct role *role;
+    char node[72];
+    void *host; /* the caller's handle for the node */
+
+    enum instance_state state;
+    int attempt;    /* -1 before the first */
+    uint64_t token; /* what this attempt's messages carry */
+    int pid;
+    int exit_code;  /* -1 if unknown */
+    bool present;   /* this attempt's processes are not yet known to be gone */
+    bool serving;   /* waits in Server.join */
+    bool excused;   /* preload only: its launcher is about to end it, which is no fault */
+    bool latecomer; /* preload only: it may belong to the launch that has just failed */
+    enum retries retries;
+
+    struct sample sample;
+    uint64_t started_ms;
+    uint64_t progress_ms;
+    uint64_t step_ms;
+    uint64_t computing_ms;
+    uint64_t finished_ms; /* NEVER while it trains */
+    unsigned told;        /* enum told: what was said of its present silence */
+
+    struct backoff backoff;
+    uint64_t restart_deadline_ms;
+    struct fault *fault;
+    uint64_t first_rank_end; /* the order of its first bad rank end; else NEVER */
+    ARRAY(struct rank) ranks;
+    UT_hash_handle hh;
+};
+
+struct culprit {
+    char instance[48];
+    char node[72];
+    int rank; /* -1 if it has none */
+    int attempt;
+};
+
+struct incident {
+    enum incident_kind kind;
+    enum remedy remedy;
+    ARRAY(struct culprit) culprits;
+    struct diagnosis diagnosis;
+    int exit_code;
+    uint64_t time_ms;
+    bool counted;  /* against the same-error limit */
+    bool examined; /* stacks were taken for it */
+    char *summary;
+    char *details; /* lines, or empty */
+    char *outcome; /* what was done about it, and why */
+};
+
+/* What the ranks' counters and stacks show. */
+struct finding {
+    ARRAY(struct culprit) culprits;
+    char category[24];
+    char fingerprint[9];
+    char location[160];
+    char *summary;
+    char *details;
+    bool own_doing; /* ranks disagree on what to call, or one finished early */
+};
+
+enum inquiry_phase { INQUIRY_NONE, INQUIRY_SAMPLING, INQUIRY_COLLECTING };
+
+/* A question put to the agents. There is one at a time. */
+struct inquiry {
+    enum inquiry_phase phase;
+    enum incident_kind kind;
+    struct instance *subject; /* NULL: the whole job */
+    uint64_t id;
+    uint64_t asked_ms;
+    uint64_t deadline_ms;
+};
+
+enum action_kind {
+    ACTION_START,    /* instance, id: the token */
+    ACTION_STOP,     /* instance, id: the token; signal, grace_ms, text: why, or NULL */
+    ACTION_SAMPLE,   /* id: answer with job_sampled */
+    ACTION_COLLECT,  /* id, instance or NULL: answer with job_examined */
+    ACTION_INCIDENT, /* id: its index */
+    ACTION_NOTICE,   /* text */
+    ACTION_FINISH,   /* the status is final and every process is gone */
+};
+
+struct action {
+    enum action_kind kind;
+    struct instance *instance;
+    uint64_t id;
+    int signal;
+    uint64_t grace_ms;
+    char *text;
+};
+
+struct tally;
+
+struct job {
+    const struct rules *rules;
+    uint64_t now_ms;
+    uint64_t wall_ms; /* set by the caller, only to date incidents */
+    ARRAY(struct action) actions;
+    bool changed; /* more than steps and clocks; the caller clears it */
+
+    enum job_status status;
+    enum job_status outcome; /* JOB_CREATING until it is decided */
+    int exit_code;
+    char *reason;
+    bool supervised;
+    bool dismantling; /* every instance has been told to stop for good */
+    uint64_t end_deadline_ms;
+    uint64_t linger_ms; /* preload only: ranks may still come back until then */
+
+    ARRAY(struct instance *) instances;
+    struct instance *by_name;
+    size_t count[INSTANCE_STATES];
+    size_t present;
+    size_t trainers_busy; /* training instances that have yet to end */
+    size_t trainers_done;
+    size_t trainers_expected; /* preload only: by the launcher's variables */
+    bool leader_done;
+
+    int restarts;         /* of the whole job, whoever asked for them */
+    int charged_restarts; /* those that count against the limit */
+    uint64_t round;       /* grows whenever all instances start together */
+    uint64_t round_ms;
+    bool relaunched; /* preload only: the launcher has started the next round */
+    bool uncounted;  /* preload only: that round is not in `restarts` yet */
+    struct backoff backoff;
+    uint64_t restart_deadline_ms;
+    uint64_t scan_ms; /* no instance's restart needs attention before this */
+
+    uint64_t watch_ms;       /* no silence needs attention before this */
+    unsigned told;           /* enum told: what was said of the job's present silence */
+    uint64_t progress_ms;    /* the latest of any instance */
+    uint64_t section_ms;     /* when a section was last seen open */
+    uint64_t longest_gap_ms; /* between signs of progress, once under way */
+    uint64_t most_steps;
+    uint64_t straggler_ms;
+
+    struct inquiry inquiry;
+    uint64_t root_deadline_ms;
+    uint64_t faults;
+    uint64_t first_rank_end; /* preload only: as in struct instance, for all ranks */
+    struct finding *finding; /* taken when the first victim showed itself */
+    ARRAY(struct incident) incidents;
+    struct tally *tallies;
+};
