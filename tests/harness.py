@@ -72,7 +72,7 @@ def alive(pid):
 
 
 def command_line(pid):
-    return read(f"/proc/{pid}/cmdline").split("\0")[:-1]
+    return read(f"/proc/{pid}/cmdline").rstrip("\0").split("\0")
 
 
 def all_pids():

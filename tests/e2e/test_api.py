@@ -82,8 +82,8 @@ def test_a_rank_lengthens_the_hang_interval(sandbox):
         ("aim.aimaster_report_error(b'the feed is late', 1); sys.exit(1)", 2),
         ("aim.aimaster_report_error(b'the loss is NaN', 2); crash()", 0),
         ("aim.aimaster_report_error(b'withdrawn', 2); train(); fail('who knows')", 1),
-        ("aim.aimaster_add_retryable_error(b'shard_17'); raise KeyError('shard_17')", 2),
-        ("aim.aimaster_add_retryable_error(b'shard_17'); raise KeyError('other')", 0),
+        ("aim.aimaster_add_retryable_error(b'shard_17')\nraise KeyError('shard_17')", 2),
+        ("aim.aimaster_add_retryable_error(b'shard_17')\nraise KeyError('other')", 0),
     ],
 )
 def test_a_rank_gives_its_own_verdict(sandbox, code, restarts):

@@ -31,7 +31,7 @@ TOUCH = "touch started"
         ("-n 0", ["0"]),
         ("-n two", ["two"]),
         ("--role worker", ["--role"]),
-        ("--role wroker=1", ["wroker", "worker"]),
+        ("--role ../worker=1", ["../worker"]),
         ("--listen nowhere", ["nowhere"]),
         ("--listen 127.0.0.1:99999", ["99999"]),
     ],

@@ -3,15 +3,13 @@
 import json
 import signal
 
-from e2e.scenario import ASYNC, RETRY, WAITER, shell, trainer
+from e2e.scenario import ASYNC, RETRY, WAITER, trainer
 from harness import AIMASTER, alive
 
-TWO_ATTEMPTS = shell("""
-    echo "$AIMASTER_INSTANCE in attempt $AIMASTER_ATTEMPT"
-    touch said.$RANK
-    until [ -e said.0 ] && [ -e said.1 ]; do sleep 0.05; done
-    [ $AIMASTER_ATTEMPT = 1 ]
-""")
+
+def lines(logs):
+    """What `aimaster logs` printed, without the headings that name each file."""
+    return [line for line in logs.stdout.splitlines() if not line.startswith("==> ")]
 
 
 def test_status_of_a_live_job(sandbox):
@@ -56,9 +54,16 @@ def test_status_does_not_call_a_killed_job_running(sandbox):
 
 
 def test_logs_of_a_finished_job(sandbox):
-    job = sandbox.run(f"-n 2 {RETRY}", TWO_ATTEMPTS)
+    code = """
+        print(NAME, "in attempt", ATTEMPT)
+        mark("said")
+        wait("said.worker-0.0")
+        wait("said.worker-1.0")
+        sys.exit(ATTEMPT == 0)
+    """
+    job = sandbox.run(f"-n 2 {RETRY}", trainer(sandbox, code))
     assert job.wait() == 0
-    assert job.control("logs", "worker-1").stdout == "worker-1 in attempt 1\n"
+    assert lines(job.control("logs", "worker-1")) == [f"worker-1 in attempt {n}" for n in (0, 1)]
     assert job.control("logs", "--attempt", 0, "worker-1").stdout == "worker-1 in attempt 0\n"
     everyone = job.control("logs").stdout
     assert "worker-0 in attempt 1" in everyone
@@ -66,7 +71,7 @@ def test_logs_of_a_finished_job(sandbox):
     for arguments in (["worker-7"], ["--attempt", 7, "worker-1"]):
         result = job.control("logs", *arguments)
         assert (result.status != 0, result.stdout) == (True, "")
-        assert "7" in result.stderr
+        assert arguments[-1] in result.stderr
 
 
 def test_following_logs_crosses_a_restart_and_ends_with_the_job(sandbox):
@@ -82,7 +87,7 @@ def test_following_logs_crosses_a_restart_and_ends_with_the_job(sandbox):
     follower.wait_output("attempt 0\n")
     sandbox.touch("go")
     assert (job.wait(), follower.wait()) == (0, 0)
-    assert follower.stdout == "attempt 0\nwent\nattempt 1\nwent\n"
+    assert lines(follower) == ["attempt 0", "went", "attempt 1", "went"]
 
 
 def test_a_restart_on_request_costs_none_of_the_limits(sandbox):
@@ -102,7 +107,7 @@ def test_one_instance_of_an_async_job_is_restarted_on_request(sandbox):
     job.wait_mark("started.worker-1.0")
     unknown = job.control("restart", "worker-7")
     assert unknown.status != 0
-    assert "worker-7" in unknown.stderr
+    assert "instance" in unknown.stderr
     assert job.control("restart", "worker-1").status == 0
     job.wait_mark("started.worker-1.1")
     assert alive(other)

@@ -94,6 +94,11 @@ def test_tensorflow(sandbox):
         assert own["AIMASTER_ROLE"] == role
 
 
+def test_roles_in_any_case(sandbox):
+    job = sandbox.run("--role PS=1 --role Worker=1", WAITER)
+    assert json.loads(environment(job, "ps-0")["TF_CONFIG"])["cluster"].keys() == {"ps", "worker"}
+
+
 def test_an_async_instance_gets_its_old_address_back(sandbox):
     job = sandbox.run(f"--role ps=1 --role worker=2 {ASYNC}", WAITER)
     before = environment(job, "worker-1")["TF_CONFIG"]
