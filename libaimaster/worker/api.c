@@ -180,7 +180,11 @@ int aimaster_message(const char *text)
 int aimaster_should_stop(void)
 {
     struct page *page = rank_page();
-    return page && page->stop_requested;
+    if (!page) {
+        return 0;
+    }
+    atomic_store_explicit(&page->polls_stop, 1, memory_order_relaxed);
+    return page->stop_requested != 0;
 }
 
 void aimaster_shutdown(void)

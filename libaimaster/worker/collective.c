@@ -34,6 +34,13 @@ static struct {
     uint32_t threads;
     uint64_t since_ns;
 } waiting;
+static struct {
+    uint64_t page_id;
+    uint64_t steps;
+    uint64_t at_ns;
+    uint64_t inside_ns;
+    uint32_t next_slot;
+} last_step;
 
 static struct row *table_find(struct table *table, uint64_t key)
 {
@@ -269,4 +276,32 @@ void collective_end_wait(struct page *page)
         }
         rank_unlock();
     }
+}
+
+/* Never 0, which marks an empty slot. */
+static uint32_t to_us(uint64_t ns)
+{
+    uint64_t us = ns / 1000;
+    return us < 1 ? 1 : us > UINT32_MAX ? UINT32_MAX : (uint32_t)us;
+}
+
+void collective_time_step(struct page *page)
+{
+    if (!rank_try_lock()) {
+        return;
+    }
+    uint64_t now = now_ns();
+    bool in_flight = waiting.page_id == page->id && waiting.threads > 0;
+    uint64_t inside_ns = page->collective_ns + (in_flight ? now - waiting.since_ns : 0);
+    if (last_step.page_id == page->id && last_step.steps + 1 == page->steps) {
+        uint64_t step_ns = now - last_step.at_ns;
+        page->outside_us[last_step.next_slot] = to_us(step_ns - (inside_ns - last_step.inside_ns));
+        page->step_us[last_step.next_slot] = to_us(step_ns);
+        last_step.next_slot = (last_step.next_slot + 1) % PAGE_STEP_TIMES;
+    }
+    last_step.page_id = page->id;
+    last_step.steps = page->steps;
+    last_step.at_ns = now;
+    last_step.inside_ns = inside_ns;
+    rank_unlock();
 }

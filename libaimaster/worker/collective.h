@@ -43,3 +43,7 @@ void collective_forget(uintptr_t request);
  * returns, which is NULL if nothing is being counted. */
 struct page *collective_begin_wait(void);
 void collective_end_wait(struct page *page);
+
+/* Adds the step that has just ended to the page's rings of step times. It never
+ * blocks: a step that finds the lock taken goes untimed, and so does the next. */
+void collective_time_step(struct page *page);

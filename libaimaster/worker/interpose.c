@@ -105,7 +105,7 @@ static int find_segment(struct dl_phdr_info *library, size_t size, void *argumen
     return 0;
 }
 
-void *interpose_for_caller(struct interpose_copies *copies, const void *caller)
+void *interpose_for_caller(struct interpose_copies *copies, const char *name, const void *caller)
 {
     const unsigned capacity = sizeof copies->callers / sizeof *copies->callers;
     struct segment segment = {.address = (uintptr_t)caller};
@@ -117,12 +117,12 @@ void *interpose_for_caller(struct interpose_copies *copies, const void *caller)
         }
     }
     /* A definition in the global scope is every caller's. */
-    if (dlsym(RTLD_NEXT, copies->name)) {
+    if (dlsym(RTLD_NEXT, name)) {
         segment.end = UINTPTR_MAX;
     } else {
         dl_iterate_phdr(find_segment, &segment);
     }
-    void *function = find(copies->name, segment.path);
+    void *function = find(name, segment.path);
     unsigned index = function && copies->count < capacity ? copies->count++ : capacity;
     if (index < capacity) {
         copies->callers[index].start = segment.start;

@@ -14,9 +14,8 @@
 void *interpose_find(const char *name);
 
 /* For a function of which several libraries may each have a copy, and where a
- * caller must get its own. Start with the name, and zeros. */
+ * caller must get its own. It starts as zeros. */
 struct interpose_copies {
-    const char *name;
     _Atomic unsigned count;
     struct interpose_copy {
         uintptr_t start; /* the calling library's code */
@@ -26,7 +25,7 @@ struct interpose_copies {
 };
 
 /* As interpose_find, for the code at the return address `caller`. */
-void *interpose_for_caller(struct interpose_copies *copies, const void *caller);
+void *interpose_for_caller(struct interpose_copies *copies, const char *name, const void *caller);
 
 /* Whether `address` lies in this library. */
 bool interpose_is_ours(const void *address);

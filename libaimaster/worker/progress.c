@@ -1,5 +1,6 @@
 #include "progress.h"
 
+#include "collective.h"
 #include "rank.h"
 
 #include <string.h>
@@ -18,6 +19,9 @@ static void note_step(struct page *page)
 {
     atomic_store_explicit(&page->finished, 0, memory_order_relaxed);
     bump(&page->steps);
+    if (page->collectives_left) {
+        collective_time_step(page);
+    }
 }
 
 void aimaster_step(uint64_t step)

@@ -55,7 +55,7 @@ static void detach_in_child(void)
         map_private_page(self.page);
         errno = saved_errno;
     }
-    self = (struct rank){0};
+    self = (struct rank){.pid = 0};
     pthread_mutex_init(&attach_mutex, NULL);
     pthread_mutex_init(&page_mutex, NULL);
 }
@@ -218,6 +218,11 @@ struct page *rank_page_at_end(void)
 void rank_lock(void)
 {
     pthread_mutex_lock(&page_mutex);
+}
+
+bool rank_try_lock(void)
+{
+    return pthread_mutex_trylock(&page_mutex) == 0;
 }
 
 void rank_unlock(void)

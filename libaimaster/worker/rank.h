@@ -31,4 +31,5 @@ struct page *rank_page_at_end(void);
 /* Held to change the page's tables, and while the page moves to a new memfd.
  * Call nothing else in this file while holding it. */
 void rank_lock(void);
+bool rank_try_lock(void);
 void rank_unlock(void);

@@ -146,8 +146,8 @@ static word on_wait(function *next, const word *args, const char *kind)
     INTERPOSE function symbol;                                                                     \
     word symbol(word a, word b, word c, word d, word e)                                            \
     {                                                                                              \
-        static struct interpose_copies copies = {.name = #symbol};                                 \
-        function *next = (function *)interpose_for_caller(&copies, __builtin_return_address(0));   \
+        static struct interpose_copies copies;                                                     \
+        void *next = interpose_for_caller(&copies, #symbol, __builtin_return_address(0));          \
         return next ? handler(next, (const word[]){a, b, c, d, e}, kind) : 0;                      \
     }
 

@@ -1,8 +1,8 @@
 /* MPI's functions. Every argument is an integer or a pointer, so each is taken
  * as a word and passed on untouched.
  *
- * Only functions of MPI 3 are here. Programs test for the newer ones by looking
- * for the symbol, and would find ours in a library that has none. */
+ * Programs test for a function newer than MPI 3 by looking for its symbol, and
+ * would find ours. So such a hook has to work in a library that lacks it. */
 #include "library.h"
 
 #include "worker/interpose.h"
@@ -11,7 +11,13 @@
 
 #include <stdlib.h>
 
-enum { MAX_ARGUMENTS = 12, MPI_SUCCESS = 0, MPI_ERR_OTHER = 16, FEW_REQUESTS = 32 };
+enum {
+    MAX_ARGUMENTS = 12,
+    MPI_SUCCESS = 0,
+    MPI_ERR_COUNT = 2,
+    MPI_ERR_OTHER = 16,
+    FEW_REQUESTS = 32
+};
 
 /* What a hook knows of its function. Arguments are counted from 1; 0 is none. */
 struct call {
@@ -21,7 +27,8 @@ struct call {
     unsigned char from;    /* the rank that is received from */
     unsigned char request; /* a pointer to the request, or to `count` of them */
     unsigned char count;
-    unsigned char made; /* a pointer to the new communicator */
+    unsigned char made;     /* a pointer to the new communicator */
+    unsigned char sizes[2]; /* the counts that MPI 4's NAME_c widens to 64 bits */
 };
 
 typedef int function(word, word, word, word, word, word, word, word, word, word, word, word);
@@ -148,6 +155,13 @@ static int on_completion(function *next, const word *args, const struct call *ca
     return error;
 }
 
+static bool sizes_fit_int(const word *args, const struct call *call)
+{
+    intptr_t first = (intptr_t)args[call->sizes[0]];
+    intptr_t second = (intptr_t)args[call->sizes[1]];
+    return first == (int)first && second == (int)second;
+}
+
 /* ARITY_3(word) is three parameters, and ARITY_3() is their names. */
 // clang-format off
 // NOLINTBEGIN(bugprone-macro-parentheses): the argument is a type, or nothing.
@@ -168,81 +182,101 @@ static int on_completion(function *next, const word *args, const struct call *ca
     INTERPOSE int symbol(ARITY_##arity(word));                                                     \
     int symbol(ARITY_##arity(word))                                                                \
     {                                                                                              \
-        static struct interpose_copies copies = {.name = #symbol};                                 \
+        static struct interpose_copies copies;                                                     \
         static const struct call call = {__VA_ARGS__};                                             \
         const word args[1 + MAX_ARGUMENTS] = {0, ARITY_##arity()};                                 \
-        function *next = (function *)interpose_for_caller(&copies, __builtin_return_address(0));   \
+        void *next = interpose_for_caller(&copies, #symbol, __builtin_return_address(0));          \
         return next ? handler(next, args, &call) : MPI_ERR_OTHER;                                  \
     }
 
-HOOK(MPI_Init,                 2, on_init, 0)
-HOOK(MPI_Init_thread,          4, on_init, 0)
-HOOK(MPI_Finalize,             1, on_finalize, .kind = "finalize") /* It ignores its argument. */
+/* Hooks NAME_c too, which mpi4py prefers. */
+#define BOTH(symbol, arity, handler, ...)                                                          \
+    HOOK(symbol, arity, handler, __VA_ARGS__)                                                      \
+    INTERPOSE int symbol##_c(ARITY_##arity(word));                                                 \
+    int symbol##_c(ARITY_##arity(word))                                                            \
+    {                                                                                              \
+        static struct interpose_copies copies;                                                     \
+        static _Atomic bool absent;                                                                \
+        static const struct call call = {__VA_ARGS__};                                             \
+        const word args[1 + MAX_ARGUMENTS] = {0, ARITY_##arity()};                                 \
+        void *caller = __builtin_return_address(0);                                                \
+        void *next = absent ? NULL : interpose_for_caller(&copies, #symbol "_c", caller);          \
+        if (next) {                                                                                \
+            return handler(next, args, &call);                                                     \
+        }                                                                                          \
+        absent = true;                                                                             \
+        return sizes_fit_int(args, &call) ? symbol(ARITY_##arity()) : MPI_ERR_COUNT;               \
+    }
 
-HOOK(MPI_Allgather,            7, on_call, .kind = "all_gather",     .comm = 7)
-HOOK(MPI_Allgatherv,           8, on_call, .kind = "all_gather",     .comm = 8)
-HOOK(MPI_Allreduce,            6, on_call, .kind = "all_reduce",     .comm = 6)
-HOOK(MPI_Alltoall,             7, on_call, .kind = "all_to_all",     .comm = 7)
-HOOK(MPI_Alltoallv,            9, on_call, .kind = "all_to_all",     .comm = 9)
-HOOK(MPI_Alltoallw,            9, on_call, .kind = "all_to_all",     .comm = 9)
-HOOK(MPI_Barrier,              1, on_call, .kind = "barrier",        .comm = 1)
-HOOK(MPI_Bcast,                5, on_call, .kind = "broadcast",      .comm = 5)
-HOOK(MPI_Exscan,               6, on_call, .kind = "scan",           .comm = 6)
-HOOK(MPI_Gather,               8, on_call, .kind = "gather",         .comm = 8)
-HOOK(MPI_Gatherv,              9, on_call, .kind = "gather",         .comm = 9)
-HOOK(MPI_Reduce,               7, on_call, .kind = "reduce",         .comm = 7)
-HOOK(MPI_Reduce_scatter,       6, on_call, .kind = "reduce_scatter", .comm = 6)
-HOOK(MPI_Reduce_scatter_block, 6, on_call, .kind = "reduce_scatter", .comm = 6)
-HOOK(MPI_Scan,                 6, on_call, .kind = "scan",           .comm = 6)
-HOOK(MPI_Scatter,              8, on_call, .kind = "scatter",        .comm = 8)
-HOOK(MPI_Scatterv,             9, on_call, .kind = "scatter",        .comm = 9)
+HOOK(MPI_Init, 2, on_init, 0)
+HOOK(MPI_Init_thread, 4, on_init, 0)
+HOOK(MPI_Finalize, 1, on_finalize, .kind = "finalize") /* It ignores its argument. */
 
-HOOK(MPI_Iallgather,            8, on_call, .kind = "all_gather",     .comm = 7, .request = 8)
-HOOK(MPI_Iallgatherv,           9, on_call, .kind = "all_gather",     .comm = 8, .request = 9)
-HOOK(MPI_Iallreduce,            7, on_call, .kind = "all_reduce",     .comm = 6, .request = 7)
-HOOK(MPI_Ialltoall,             8, on_call, .kind = "all_to_all",     .comm = 7, .request = 8)
-HOOK(MPI_Ialltoallv,           10, on_call, .kind = "all_to_all",     .comm = 9, .request = 10)
-HOOK(MPI_Ibarrier,              2, on_call, .kind = "barrier",        .comm = 1, .request = 2)
-HOOK(MPI_Ibcast,                6, on_call, .kind = "broadcast",      .comm = 5, .request = 6)
-HOOK(MPI_Igather,               9, on_call, .kind = "gather",         .comm = 8, .request = 9)
-HOOK(MPI_Igatherv,             10, on_call, .kind = "gather",         .comm = 9, .request = 10)
-HOOK(MPI_Ireduce,               8, on_call, .kind = "reduce",         .comm = 7, .request = 8)
-HOOK(MPI_Ireduce_scatter,       7, on_call, .kind = "reduce_scatter", .comm = 6, .request = 7)
-HOOK(MPI_Ireduce_scatter_block, 7, on_call, .kind = "reduce_scatter", .comm = 6, .request = 7)
-HOOK(MPI_Iscatter,              9, on_call, .kind = "scatter",        .comm = 8, .request = 9)
-HOOK(MPI_Iscatterv,            10, on_call, .kind = "scatter",        .comm = 9, .request = 10)
+BOTH(MPI_Allgather, 7, on_call, .kind = "all_gather", .comm = 7, .sizes = {2, 5})
+HOOK(MPI_Allgatherv, 8, on_call, .kind = "all_gather", .comm = 8)
+BOTH(MPI_Allreduce, 6, on_call, .kind = "all_reduce", .comm = 6, .sizes = {3})
+BOTH(MPI_Alltoall, 7, on_call, .kind = "all_to_all", .comm = 7, .sizes = {2, 5})
+HOOK(MPI_Alltoallv, 9, on_call, .kind = "all_to_all", .comm = 9)
+HOOK(MPI_Alltoallw, 9, on_call, .kind = "all_to_all", .comm = 9)
+HOOK(MPI_Barrier, 1, on_call, .kind = "barrier", .comm = 1)
+BOTH(MPI_Bcast, 5, on_call, .kind = "broadcast", .comm = 5, .sizes = {2})
+BOTH(MPI_Exscan, 6, on_call, .kind = "scan", .comm = 6, .sizes = {3})
+BOTH(MPI_Gather, 8, on_call, .kind = "gather", .comm = 8, .sizes = {2, 5})
+HOOK(MPI_Gatherv, 9, on_call, .kind = "gather", .comm = 9)
+BOTH(MPI_Reduce, 7, on_call, .kind = "reduce", .comm = 7, .sizes = {3})
+HOOK(MPI_Reduce_scatter, 6, on_call, .kind = "reduce_scatter", .comm = 6)
+BOTH(MPI_Reduce_scatter_block, 6, on_call, .kind = "reduce_scatter", .comm = 6, .sizes = {3})
+BOTH(MPI_Scan, 6, on_call, .kind = "scan", .comm = 6, .sizes = {3})
+BOTH(MPI_Scatter, 8, on_call, .kind = "scatter", .comm = 8, .sizes = {2, 5})
+HOOK(MPI_Scatterv, 9, on_call, .kind = "scatter", .comm = 9)
 
-HOOK(MPI_Send,             6, on_call, .to = 4,            .comm = 6)
-HOOK(MPI_Bsend,            6, on_call, .to = 4,            .comm = 6)
-HOOK(MPI_Rsend,            6, on_call, .to = 4,            .comm = 6)
-HOOK(MPI_Ssend,            6, on_call, .to = 4,            .comm = 6)
-HOOK(MPI_Recv,             7, on_call, .from = 4,          .comm = 6)
-HOOK(MPI_Mprobe,           5, on_call, .from = 1,          .comm = 3) /* mpi4py's recv waits here */
-HOOK(MPI_Sendrecv,        12, on_call, .to = 4, .from = 9, .comm = 11)
-HOOK(MPI_Sendrecv_replace, 9, on_call, .to = 4, .from = 6, .comm = 8)
-HOOK(MPI_Isend,            7, on_call, .to = 4,            .comm = 6, .request = 7)
-HOOK(MPI_Ibsend,           7, on_call, .to = 4,            .comm = 6, .request = 7)
-HOOK(MPI_Irsend,           7, on_call, .to = 4,            .comm = 6, .request = 7)
-HOOK(MPI_Issend,           7, on_call, .to = 4,            .comm = 6, .request = 7)
-HOOK(MPI_Irecv,            7, on_call, .from = 4,          .comm = 6, .request = 7)
+BOTH(MPI_Iallgather, 8, on_call, .kind = "all_gather", .comm = 7, .request = 8, .sizes = {2, 5})
+HOOK(MPI_Iallgatherv, 9, on_call, .kind = "all_gather", .comm = 8, .request = 9)
+BOTH(MPI_Iallreduce, 7, on_call, .kind = "all_reduce", .comm = 6, .request = 7, .sizes = {3})
+BOTH(MPI_Ialltoall, 8, on_call, .kind = "all_to_all", .comm = 7, .request = 8, .sizes = {2, 5})
+HOOK(MPI_Ialltoallv, 10, on_call, .kind = "all_to_all", .comm = 9, .request = 10)
+HOOK(MPI_Ibarrier, 2, on_call, .kind = "barrier", .comm = 1, .request = 2)
+BOTH(MPI_Ibcast, 6, on_call, .kind = "broadcast", .comm = 5, .request = 6, .sizes = {2})
+BOTH(MPI_Igather, 9, on_call, .kind = "gather", .comm = 8, .request = 9, .sizes = {2, 5})
+HOOK(MPI_Igatherv, 10, on_call, .kind = "gather", .comm = 9, .request = 10)
+BOTH(MPI_Ireduce, 8, on_call, .kind = "reduce", .comm = 7, .request = 8, .sizes = {3})
+HOOK(MPI_Ireduce_scatter, 7, on_call, .kind = "reduce_scatter", .comm = 6, .request = 7)
+BOTH(MPI_Ireduce_scatter_block, 7, on_call, .kind = "reduce_scatter", .comm = 6, .request = 7,
+     .sizes = {3})
+BOTH(MPI_Iscatter, 9, on_call, .kind = "scatter", .comm = 8, .request = 9, .sizes = {2, 5})
+HOOK(MPI_Iscatterv, 10, on_call, .kind = "scatter", .comm = 9, .request = 10)
+
+BOTH(MPI_Send, 6, on_call, .to = 4, .comm = 6, .sizes = {2})
+BOTH(MPI_Bsend, 6, on_call, .to = 4, .comm = 6, .sizes = {2})
+BOTH(MPI_Rsend, 6, on_call, .to = 4, .comm = 6, .sizes = {2})
+BOTH(MPI_Ssend, 6, on_call, .to = 4, .comm = 6, .sizes = {2})
+BOTH(MPI_Recv, 7, on_call, .from = 4, .comm = 6, .sizes = {2})
+HOOK(MPI_Mprobe, 5, on_call, .from = 1, .comm = 3) /* mpi4py's recv waits here */
+BOTH(MPI_Sendrecv, 12, on_call, .to = 4, .from = 9, .comm = 11, .sizes = {2, 7})
+BOTH(MPI_Sendrecv_replace, 9, on_call, .to = 4, .from = 6, .comm = 8, .sizes = {2})
+BOTH(MPI_Isend, 7, on_call, .to = 4, .comm = 6, .request = 7, .sizes = {2})
+BOTH(MPI_Ibsend, 7, on_call, .to = 4, .comm = 6, .request = 7, .sizes = {2})
+BOTH(MPI_Irsend, 7, on_call, .to = 4, .comm = 6, .request = 7, .sizes = {2})
+BOTH(MPI_Issend, 7, on_call, .to = 4, .comm = 6, .request = 7, .sizes = {2})
+BOTH(MPI_Irecv, 7, on_call, .from = 4, .comm = 6, .request = 7, .sizes = {2})
 
 HOOK(MPI_Request_free, 1, on_completion, .request = 1)
-HOOK(MPI_Test,         3, on_completion, .request = 1)
-HOOK(MPI_Testall,      4, on_completion, .request = 2, .count = 1)
-HOOK(MPI_Testany,      5, on_completion, .request = 2, .count = 1)
-HOOK(MPI_Testsome,     5, on_completion, .request = 2, .count = 1)
-HOOK(MPI_Wait,         2, on_completion, .request = 1)
-HOOK(MPI_Waitall,      3, on_completion, .request = 2, .count = 1)
-HOOK(MPI_Waitany,      4, on_completion, .request = 2, .count = 1)
-HOOK(MPI_Waitsome,     5, on_completion, .request = 2, .count = 1)
+HOOK(MPI_Test, 3, on_completion, .request = 1)
+HOOK(MPI_Testall, 4, on_completion, .request = 2, .count = 1)
+HOOK(MPI_Testany, 5, on_completion, .request = 2, .count = 1)
+HOOK(MPI_Testsome, 5, on_completion, .request = 2, .count = 1)
+HOOK(MPI_Wait, 2, on_completion, .request = 1)
+HOOK(MPI_Waitall, 3, on_completion, .request = 2, .count = 1)
+HOOK(MPI_Waitany, 4, on_completion, .request = 2, .count = 1)
+HOOK(MPI_Waitsome, 5, on_completion, .request = 2, .count = 1)
 
-HOOK(MPI_Cart_create,       6, on_call, .kind = "new_group", .comm = 1, .made = 6)
-HOOK(MPI_Cart_sub,          3, on_call, .kind = "new_group", .comm = 1, .made = 3)
-HOOK(MPI_Comm_create,       3, on_call, .kind = "new_group", .comm = 1, .made = 3)
-HOOK(MPI_Comm_dup,          2, on_call, .kind = "new_group", .comm = 1, .made = 2)
-HOOK(MPI_Comm_split,        4, on_call, .kind = "new_group", .comm = 1, .made = 4)
-HOOK(MPI_Comm_split_type,   5, on_call, .kind = "new_group", .comm = 1, .made = 5)
+HOOK(MPI_Cart_create, 6, on_call, .kind = "new_group", .comm = 1, .made = 6)
+HOOK(MPI_Cart_sub, 3, on_call, .kind = "new_group", .comm = 1, .made = 3)
+HOOK(MPI_Comm_create, 3, on_call, .kind = "new_group", .comm = 1, .made = 3)
+HOOK(MPI_Comm_dup, 2, on_call, .kind = "new_group", .comm = 1, .made = 2)
+HOOK(MPI_Comm_split, 4, on_call, .kind = "new_group", .comm = 1, .made = 4)
+HOOK(MPI_Comm_split_type, 5, on_call, .kind = "new_group", .comm = 1, .made = 5)
 HOOK(MPI_Comm_create_group, 4, on_call, .made = 4) /* Only the new members call it. */
-HOOK(MPI_Comm_disconnect,   1, on_free, .comm = 1)
-HOOK(MPI_Comm_free,         1, on_free, .comm = 1)
+HOOK(MPI_Comm_disconnect, 1, on_free, .comm = 1)
+HOOK(MPI_Comm_free, 1, on_free, .comm = 1)
 // clang-format on

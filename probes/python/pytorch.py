@@ -5,16 +5,12 @@ import sys
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Callable
+    from types import FrameType
     from typing import Any
 
     import native
     from hooks import Args, Keywords, argument, iterations, observe
     from startup import guarded
-
-# Optimizers inside `step`. A subclass that calls super().step() fires each hook twice.
-stepping: "set[int]" = set()
-handles: "list[Any]" = []
 
 
 def on_init_process_group(args: "Args", kwargs: "Keywords") -> None:
@@ -37,30 +33,51 @@ def watch_distributed(c10d: "Any") -> None:
     observe(c10d, "_new_process_group_helper", on_new_group, native.end_group, native.end_group)
 
 
-def before_step(optimizer: object, _args: object, _kwargs: object) -> None:
-    stepping.add(id(optimizer))
-
-
-def after_step(optimizer: object, _args: object, _kwargs: object) -> None:
-    if id(optimizer) in stepping:
-        stepping.discard(id(optimizer))
+@guarded
+def on_step(optimizer: object) -> None:
+    """Ignores a step inside another, as when a subclass calls super().step()."""
+    file = sys.modules["torch.optim.optimizer"].__file__
+    steps = 0
+    frame: FrameType | None = sys._getframe()
+    while frame:
+        steps += frame.f_code.co_name == "wrapper" and frame.f_code.co_filename == file
+        frame = frame.f_back
+    if steps <= 1:
         iterations.update(optimizer)
 
 
-def register_step_hooks(module: "Any", decorate: "Callable[[Any], Any]") -> None:
-    while handles:
-        handles.pop().remove()
-    handles.append(module.register_optimizer_step_pre_hook(decorate(guarded(before_step))))
-    handles.append(module.register_optimizer_step_post_hook(decorate(guarded(after_step))))
-
-
 def watch_optimizers(module: "Any") -> None:
-    register_step_hooks(module, lambda hook: hook)
+    """Replaces an empty method that every step ends with, for the profiler's sake.
+
+    The public step hooks are called in a loop, where a graph break makes Dynamo give up on that
+    code for good, and a later fullgraph=True then fails.
+    """
+
+    def _optimizer_step_code(self: object) -> None:
+        on_step(self)
+
+    module.Optimizer._optimizer_step_code = _optimizer_step_code
+
+
+def may_break_graph() -> bool:
+    """False while Dynamo traces under fullgraph=True, where a break would fail the job."""
+    try:
+        tracer = sys.modules["torch._dynamo.symbolic_convert"].InstructionTranslator.current_tx()
+    except (AttributeError, KeyError):
+        return True
+    return not (getattr(tracer, "one_graph", False) or getattr(tracer, "error_on_graph_break", 0))
 
 
 def hide_from_dynamo(dynamo: "Any") -> None:
     """Not done from the start, because importing Dynamo takes seconds."""
-    register_step_hooks(sys.modules["torch.optim.optimizer"], dynamo.disable)
+    may_break = dynamo.assume_constant_result(may_break_graph)
+    untraced = dynamo.disable(on_step)
+
+    def _optimizer_step_code(self: object) -> None:
+        if may_break():
+            untraced(self)
+
+    sys.modules["torch.optim.optimizer"].Optimizer._optimizer_step_code = _optimizer_step_code
 
 
 def watch_loaders(dataloader: "Any") -> None:

@@ -17,10 +17,24 @@ static json_t *collectives(const struct page *page)
     return list;
 }
 
+static json_t *step_times(const struct page *page)
+{
+    json_t *list = json_array();
+    for (size_t i = 0; i < PAGE_STEP_TIMES; i++) {
+        json_int_t step_us = page->step_us[i];
+        json_int_t outside_us = page->outside_us[i];
+        if (step_us) {
+            json_array_append_new(list, json_pack("[II]", step_us, outside_us));
+        }
+    }
+    return list;
+}
+
 const char *page_json(const struct page *page)
 {
 #define NUMBER(field) json_object_set_new(object, #field, json_integer((json_int_t)page->field))
-    json_t *object = json_pack("{ssso}", "error", page->error, "collectives", collectives(page));
+    json_t *object = json_pack("{sssoso}", "error", page->error, "collectives", collectives(page),
+                               "step_times", step_times(page));
     NUMBER(id);
     NUMBER(rank);
     NUMBER(world_size);

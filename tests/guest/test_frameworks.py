@@ -32,8 +32,11 @@ def test_pytorch_counts_one_step_an_iteration(agent, pytorch):
         "scheduler": 5,
         "evaluation": 0,
         "loader workers": 0,
+        "profiled": 2,
         "compiled": 4,
-        "explicit": 1000 - 24,
+        "compiled subclass": 3,
+        "compiled as one graph": 0,  # Counting would need a graph break, which fails the job.
+        "explicit": 1000 - 29,
     }
     assert growth["evaluation"]["activity"] == growth["loader workers"]["activity"] == 4
     assert agent.page().finished

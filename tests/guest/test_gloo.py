@@ -102,3 +102,22 @@ def test_time_in_overlapping_collectives_counts_once_and_ends_with_a_throw(agent
     """
     elapsed_ns = int(agent.run(sandbox.script(PRELUDE + code)).stdout)
     assert 100e6 <= agent.page().collective_ns <= elapsed_ns
+
+
+def test_each_step_is_split_into_time_inside_collectives_and_outside(agent, sandbox):
+    code = """
+        step = ctypes.CDLL(None).aimaster_step
+        def step_inside():
+            time.sleep(0.03)
+            step(0)
+            time.sleep(0.01)
+            return 0
+        for _ in range(20):
+            time.sleep(0.005)
+            barrier(1, step_inside)
+    """
+    agent.run(sandbox.script(PRELUDE + code))
+    times = agent.page().step_times
+    assert len(times) == 15
+    for step_us, outside_us in times:
+        assert 5000 <= outside_us <= step_us - 39_999

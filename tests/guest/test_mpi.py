@@ -12,7 +12,7 @@ LAUNCHERS = {
     "mpich": "mpirun.mpich",
 }
 
-# It is compiled by each library's own mpicc. Every hooked function is called.
+# It is compiled by each library's own mpicc. Every hooked function of MPI 3 is called.
 PROGRAM = r"""
 #include <assert.h>
 #include <mpi.h>
@@ -89,6 +89,17 @@ static void ring(void)
     MPI_Recv(out, 1, I, MPI_ANY_SOURCE, 0, W, NO);
 }
 
+/* Looked for as mpi4py does. MPICH 4 has them; Open MPI 4 does not, and gets the plain ones. */
+#if MPI_VERSION < 4
+int MPI_Allreduce_c(const void *, void *, MPI_Count, MPI_Datatype, MPI_Op, MPI_Comm);
+#endif
+#pragma weak MPI_Allreduce_c
+static void large_counts(void)
+{
+    assert(MPI_Allreduce_c(in, out, 2, I, MPI_SUM, W) == MPI_SUCCESS && out[1] == 4);
+    assert(MPI_VERSION >= 4 || MPI_Allreduce_c(in, out, 1LL << 32, I, MPI_SUM, W) == MPI_ERR_COUNT);
+}
+
 static void groups(void)
 {
     MPI_Comm comm, other;
@@ -124,6 +135,7 @@ int main(void)
     MPI_Init_thread(NULL, NULL, MPI_THREAD_FUNNELED, &level);
     MPI_Comm_rank(W, &rank);
     collectives();
+    large_counts();
     ring();
     groups();
     return MPI_Finalize();
@@ -162,8 +174,8 @@ def test_every_call_is_counted_in_its_group(agent, start, loaded_locally):
     odd = next(slot[0] for slot in pages[1].collectives if slot[0])
     assert len({even, odd, trio}) == 3
 
-    calls = {"": 0, "all_to_all": 5, "new_group": 7, "finalize": 1}
-    calls |= dict.fromkeys(["all_reduce", "barrier", "reduce", "scan"], 2)
+    calls = {"": 0, "all_reduce": 3, "all_to_all": 5, "new_group": 7, "finalize": 1}
+    calls |= dict.fromkeys(["barrier", "reduce", "scan"], 2)
     calls |= dict.fromkeys(["all_gather", "gather", "reduce_scatter", "scatter"], 4)
     for rank, page in pages.items():
         half = odd if rank % 2 else even

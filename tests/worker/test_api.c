@@ -159,7 +159,9 @@ Test(api, the_interval_goes_out_and_a_stop_comes_in)
     struct page *page = mock_attach();
     cr_assert_eq(aimaster_set_hang_interval(90000), 0);
     cr_assert_eq(page->hang_interval_ms, 90000);
+    cr_assert_not(page->polls_stop);
     cr_assert_eq(aimaster_should_stop(), 0);
+    cr_assert(page->polls_stop);
     page->stop_requested = 7;
     cr_assert_eq(aimaster_should_stop(), 1);
 }

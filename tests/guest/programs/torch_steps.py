@@ -1,6 +1,7 @@
 """Ways to train with PyTorch. Lines that start with "result" must not depend on the library."""
 
 import ctypes
+import gc
 import inspect
 import pickle
 import traceback
@@ -72,14 +73,39 @@ def compiled_step(optimizer, batches):
     optimizer.step()
 
 
+with case("profiled"), torch.profiler.profile(with_stack=True, profile_memory=True):
+    train(2, sgd())
+
 with case("compiled"):
     adam, batches = torch.optim.Adam(model.parameters()), iter(loader)
     for _ in range(4):
         compiled_step(adam, batches)
+    adam = None
+    gc.collect()
+
+with case("compiled subclass"):
+    step = torch.compile(Subclass(model.parameters(), lr=0.01).step, backend=show_graph)
+    for _ in range(3):
+        step()
+
+
+class Unbroken(torch.optim.Optimizer):
+    """PyTorch's own optimizers break the graph themselves."""
+
+    @torch.no_grad()
+    def step(self):
+        for weights in self.param_groups[0]["params"]:
+            weights.sub_(0.01 * weights.grad)
+
+
+with case("compiled as one graph"):
+    whole = torch.compile(Unbroken(model.parameters(), {}).step, backend=show_graph, fullgraph=True)
+    for _ in range(3):
+        whole()
 
 with case("explicit"):
     getattr(ctypes.CDLL(None), "aimaster_step", int)(1000)
-    train(5, adam)
+    train(5, sgd())
 
 try:
     dist.init_process_group("no such backend", "no such method")
