@@ -70,6 +70,7 @@ struct page_collective {
     _Atomic uint64_t left; /* returned normally */
 };
 
+// NOLINTNEXTLINE(clang-analyzer-optin.performance.Padding): each writer has its own cache line.
 struct page {
     /* Written once, before the page is handed over. */
     uint32_t magic;
