@@ -42,6 +42,15 @@ foreach(part base worker diagnosis diagnosis/hang policy wire agent coordinator 
 endforeach()
 add_subdirectory(examples)
 
+include(CMakePackageConfigHelpers)
+configure_file(libaimaster/worker/aimaster.pc.in aimaster.pc @ONLY)
+write_basic_package_version_file(aimaster-config-version.cmake COMPATIBILITY SameMajorVersion)
+install(FILES ${PROJECT_BINARY_DIR}/aimaster.pc DESTINATION lib/pkgconfig)
+install(FILES ${PROJECT_BINARY_DIR}/aimaster-config-version.cmake DESTINATION lib/cmake/aimaster)
+install(EXPORT aimaster-targets FILE aimaster-config.cmake NAMESPACE aimaster::
+        DESTINATION lib/cmake/aimaster)
+install(FILES LICENSE DESTINATION share/doc/aimaster)
+
 if(AIMASTER_TESTS)
     enable_testing()
     add_subdirectory(tests)

@@ -136,9 +136,7 @@ static void ask_to_stop(struct attempt *attempt, int signal)
         if (!would_rather_ask(attempt, target, signal)) {
             kill(target->pid, signal);
         }
-        if (target->state == 'T') {
-            kill(target->pid, SIGCONT); /* or it could not act on the signal */
-        }
+        kill(target->pid, SIGCONT); /* a stopped process cannot act on a signal */
     }
 }
 

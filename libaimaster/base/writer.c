@@ -14,7 +14,7 @@
 #include "base/alloc.h"
 #include "base/clock.h"
 
-#define BEHIND_SIZE (256 * 1024)
+#define BEHIND_SIZE (1024 * 1024)
 #define FULL_SIZE (2 * 1024 * 1024)
 #define URGENT_SIZE (FULL_SIZE + 256 * 1024)
 #define STUCK_MS 1000

@@ -37,9 +37,8 @@ static bool is_wanted(const struct options *options, const char *name)
 
 static void show_news(struct reader *reader, struct log *log)
 {
-    /* One attempt of one instance is shown byte for byte, to be piped on. */
-    bool alone = reader->options->operands.count > 0 &&
-                 (reader->options->attempt >= 0 || reader->logs.count == 1);
+    /* One instance's output is given byte for byte, to be piped on. */
+    bool raw = reader->options->operands.count > 0;
     char *path = alloc_printf("%s/%s", reader->directory, log->name);
     FILE *file = fopen(path, "re");
     if (!file) {
@@ -49,8 +48,10 @@ static void show_news(struct reader *reader, struct log *log)
     for (size_t size; file && fseeko(file, log->shown, SEEK_SET) == 0 &&
                       (size = fread(bytes, 1, sizeof bytes, file)) > 0;
          log->shown += (off_t)size) {
-        if (!alone && reader->last != log->name) {
-            printf("%s==> %s <==\n", reader->mid_line ? "\n" : "", log->name);
+        if (reader->last != log->name && (!raw || reader->logs.count > 1)) {
+            fflush(stdout);
+            fprintf(raw ? stderr : stdout, "%s==> %s <==\n", reader->mid_line ? "\n" : "",
+                    log->name);
         }
         fwrite(bytes, 1, size, stdout);
         reader->last = log->name;

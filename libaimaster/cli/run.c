@@ -31,6 +31,21 @@ static char *settle_framework(struct shape *shape)
     return NULL;
 }
 
+/* Any name makes a role, but `cheif` is more likely a slip than a new one. */
+static char *find_misspelt_role(const struct shape *shape)
+{
+    ARRAY_EACH (named, shape->roles) {
+        bool known = strcmp(role_find(named->name)->name, named->name) == 0;
+        for (const struct role *role = known_roles; role->name && !known; role++) {
+            size_t distance = edit_distance(named->name, role->name);
+            if (distance <= 2 && distance <= strlen(role->name) / 2) {
+                return alloc_printf("unknown --role %s; did you mean %s?", named->name, role->name);
+            }
+        }
+    }
+    return NULL;
+}
+
 static char *settle_shape(struct options *options)
 {
     struct shape *shape = &options->shape;
@@ -40,6 +55,10 @@ static char *settle_shape(struct options *options)
     if (options->processes || shape->roles.count == 0) {
         ARRAY_PUSH(shape->roles,
                    (struct shape_role){"worker", options->processes ? options->processes : 1});
+    }
+    char *error = find_misspelt_role(shape);
+    if (error) {
+        return error;
     }
     shape_sort(shape);
     if (shape_count_duty(shape, DUTY_TRAIN) == 0) {

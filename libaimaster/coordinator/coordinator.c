@@ -196,23 +196,26 @@ static void on_stop_query(struct coordinator *self, const struct peer *from, int
 
 static void on_query(struct coordinator *self, const struct peer *from, const Wire__Query *query)
 {
-    const char *name = *query->instance ? query->instance : NULL;
-    if (query->kind == WIRE__QUERY__KIND__STATUS) {
+    struct instance *instance = job_find(self->job, query->instance);
+    if (*query->instance && !instance) {
+        char *text = alloc_printf("the job has no instance %s; `aimaster status` lists them",
+                                  query->instance);
+        coordinator_reply(self, from, false, text);
+        free(text);
+    } else if (query->kind == WIRE__QUERY__KIND__STATUS) {
         char *text = report_text(self->job, &self->frame);
         coordinator_reply(self, from, true, text);
         free(text);
     } else if (query->kind == WIRE__QUERY__KIND__STOP) {
         on_stop_query(self, from, query->signal);
     } else if (query->kind == WIRE__QUERY__KIND__RESTART) {
-        const char *why_not = job_request_restart(self->job, name);
+        const char *why_not = job_request_restart(self->job, instance);
         coordinator_reply(self, from, !why_not, why_not ? why_not : "restarting");
     } else if (query->kind != WIRE__QUERY__KIND__STACKS) {
         coordinator_reply(self, from, false, "the coordinator is too old for this request");
-    } else if (name && !job_find(self->job, name)) {
-        coordinator_reply(self, from, false, "the job has no such instance");
+
     } else {
-        survey_begin(self, &(struct action){.instance = name ? job_find(self->job, name) : NULL},
-                     from);
+        survey_begin(self, &(struct action){.instance = instance}, from);
     }
 }
 

@@ -17,6 +17,17 @@ void ending_linger(struct job *job, enum retries retries)
     job->linger_ms = job->now_ms + MIN(linger_ms[retries], job->rules->restart_timeout_ms);
 }
 
+enum retries job_retries(const struct job *job)
+{
+    enum retries retries = RETRIES_SPENT;
+    ARRAY_EACH (instance, job->instances) {
+        if (linger_ms[(*instance)->retries] > linger_ms[retries]) {
+            retries = (*instance)->retries;
+        }
+    }
+    return retries;
+}
+
 static void decide(struct job *job, enum job_status outcome, int exit_code, char *reason)
 {
     job->outcome = outcome;
@@ -26,13 +37,7 @@ static void decide(struct job *job, enum job_status outcome, int exit_code, char
     failure_forget(job);
     inquiry_close(job);
     if (!job->supervised && outcome != JOB_SUCCEEDED && job->instances.count > 0) {
-        enum retries retries = RETRIES_SPENT;
-        ARRAY_EACH (instance, job->instances) {
-            if (linger_ms[(*instance)->retries] > linger_ms[retries]) {
-                retries = (*instance)->retries;
-            }
-        }
-        ending_linger(job, retries);
+        ending_linger(job, job_retries(job));
     }
 }
 

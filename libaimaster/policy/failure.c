@@ -84,7 +84,7 @@ static void describe(struct incident *incident, const struct fault *fault)
         snprintf(rank, sizeof rank, " (rank %d)", fault->rank);
     }
     char status[32] = "";
-    if (fault->exit_code > 0) {
+    if (fault->exit_code > 0 && fault->diagnosis.found) {
         snprintf(status, sizeof status, " with status %d", fault->exit_code);
     }
     *incident = (struct incident){

@@ -68,6 +68,9 @@ void ending_fail(struct job *job, int exit_code, char *reason);
 void ending_settle(struct job *job);
 void ending_linger(struct job *job, enum retries retries);
 
+/* The most hopeful that any rank's launcher is. */
+enum retries job_retries(const struct job *job);
+
 /* silence.c */
 void silence_tick(struct job *job);
 void silence_sampled(struct job *job);

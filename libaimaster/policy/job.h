@@ -94,5 +94,5 @@ void job_examined(struct job *job, uint64_t id, struct finding *finding);
 /* SIGKILL cuts short a stop that is under way. */
 void job_request_stop(struct job *job, int signal, const char *why);
 
-/* Restarts `name`, or with NULL the whole job. Returns why not, or NULL. */
-const char *job_request_restart(struct job *job, const char *name);
+/* Restarts the instance, or with NULL the whole job. Returns why not, or NULL. */
+const char *job_request_restart(struct job *job, struct instance *instance);

@@ -7,6 +7,10 @@
 #define LONGEST_DELAY_MS SECONDS(30)
 #define HEALTHY_RUN_MS SECONDS(60)
 
+/* Preload only, with job restart off: the launcher has no retry left, and only
+ * a loop around it could bring the ranks back. */
+#define LAST_TRY_WAIT_MS SECONDS(10)
+
 static void backoff_advance(struct backoff *backoff, const struct job *job, bool stepped,
                             uint64_t started_ms)
 {
@@ -91,6 +95,9 @@ void restart_await_launcher(struct job *job)
     }
     job->uncounted = true;
     begin_restart(job, true);
+    if (job_retries(job) == RETRIES_SPENT) {
+        job->restart_deadline_ms = MIN(job->restart_deadline_ms, job->now_ms + LAST_TRY_WAIT_MS);
+    }
 }
 
 void restart_instance(struct job *job, struct instance *instance, uint64_t grace_ms,
@@ -102,7 +109,7 @@ void restart_instance(struct job *job, struct instance *instance, uint64_t grace
     job->scan_ms = job->now_ms;
 }
 
-const char *job_request_restart(struct job *job, const char *name)
+const char *job_request_restart(struct job *job, struct instance *instance)
 {
     if (job_is_decided(job)) {
         return "the job has ended";
@@ -111,17 +118,15 @@ const char *job_request_restart(struct job *job, const char *name)
         return job->status == JOB_CREATING ? "the job has not started yet"
                                            : "the job is already restarting";
     }
-    struct instance *instance = name ? job_find(job, name) : NULL;
-    if (name && !instance) {
-        return "the job has no such instance";
-    }
+
     if (instance && (job->rules->mode == MODE_SYNC || instance->role->essential)) {
         return "only a worker or evaluator of an Async job can restart alone";
     }
     if (instance && !instance_is_live(instance)) {
         return "that instance is not running";
     }
-    job_notice(job, alloc_printf("restarting %s on request", name ? name : "the job"));
+    job_notice(job,
+               alloc_printf("restarting %s on request", instance ? instance->name : "the job"));
     if (instance) {
         instance->backoff.next_delay_ms = 0;
         restart_instance(job, instance, job->rules->grace_ms, "a restart was requested");

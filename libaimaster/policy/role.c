@@ -2,9 +2,7 @@
 
 #include <string.h>
 
-#include "base/alloc.h"
-
-static const struct role roles[] = {
+const struct role known_roles[] = {
     {"worker", DUTY_TRAIN, false, NULL},
     {"master", DUTY_TRAIN, true, NULL},
     {"chief", DUTY_TRAIN, true, "tensorflow"},
@@ -14,16 +12,17 @@ static const struct role roles[] = {
     {"scheduler", DUTY_SERVE, true, "mxnet"},
     {"trainer", DUTY_TRAIN, false, "paddle"},
     {"pserver", DUTY_SERVE, true, "paddle"},
+    {0},
 };
 
 const struct role *role_find(const char *name)
 {
-    for (size_t i = 0; i < COUNT_OF(roles); i++) {
-        if (strcmp(roles[i].name, name) == 0) {
-            return &roles[i];
+    for (const struct role *role = known_roles; role->name; role++) {
+        if (strcmp(role->name, name) == 0) {
+            return role;
         }
     }
-    return &roles[0];
+    return &known_roles[0];
 }
 
 bool role_leads(const struct role *role)

@@ -12,6 +12,9 @@ struct role {
     const char *framework; /* the one that this role implies, or NULL */
 };
 
+/* Ends with a row that has no name. */
+extern const struct role known_roles[];
+
 /* A role that we do not know trains like a worker. */
 const struct role *role_find(const char *name);
 

@@ -1,0 +1,62 @@
+/* Ranks that hold a job back. Steps take 100 ms. */
+
+#include "sim.h"
+
+static struct sim *start_training(const char *flags)
+{
+    struct sim *sim = sim_start("worker=4", flags);
+    for (int rank = 0; rank < 4; rank++) {
+        sim_rank_attach(sim, sim_job(sim)->instances.items[rank]->name, rank);
+    }
+    BEHAVE(sim, "*", .stepping = true, .outside_us = 60000);
+    return sim;
+}
+
+Test(straggler, one_that_stays_slow_is_reported_with_its_cost_and_never_restarted)
+{
+    struct sim *sim = start_training("--enable-job-restart --enable-job-hang-detection");
+    BEHAVE(sim, "worker-2", .stepping = true, .outside_us = 90000);
+    sim_run_for(sim, SECONDS(100));
+    expect_trace(sim, "10.0 straggler: worker-2 (rank 2\n");
+    const struct rank *rank = job_find(sim_job(sim), "worker-2")->ranks.items;
+    cr_assert_float_eq(rank->slowdown, 1.5, 1e-9);
+    cr_assert_float_eq(rank->cost, 0.3, 1e-9);
+    BEHAVE(sim, "worker-2", .stepping = true, .outside_us = 60000);
+    sim_run_for(sim, SECONDS(100));
+    expect_trace(sim, "110.0 worker-2 (rank 2) keeps up with its peers again\n");
+    sim_free(sim);
+}
+
+Test(straggler, a_passing_slowness_is_not)
+{
+    struct sim *sim = start_training("");
+    for (int i = 0; i < 10; i++) {
+        BEHAVE(sim, "worker-2", .stepping = true, .outside_us = 90000);
+        sim_run_for(sim, SECONDS(8));
+        BEHAVE(sim, "worker-2", .stepping = true, .outside_us = 60000);
+        sim_run_for(sim, SECONDS(2));
+    }
+    expect_trace(sim, "");
+    sim_free(sim);
+}
+
+Test(straggler, nor_a_small_difference_nor_one_that_costs_little)
+{
+    struct sim *sim = start_training("");
+    BEHAVE(sim, "worker-2", .stepping = true, .outside_us = 70000);
+    sim_run_for(sim, SECONDS(100));
+    BEHAVE(sim, "*", .stepping = true, .outside_us = 1000);
+    BEHAVE(sim, "worker-2", .stepping = true, .outside_us = 3000);
+    sim_run_for(sim, SECONDS(100));
+    expect_trace(sim, "");
+    sim_free(sim);
+}
+
+Test(straggler, nor_a_worker_of_an_async_job_which_holds_nobody_back)
+{
+    struct sim *sim = start_training("--job-execution-mode=Async");
+    BEHAVE(sim, "worker-2", .stepping = true, .outside_us = 90000);
+    sim_run_for(sim, SECONDS(100));
+    expect_trace(sim, "");
+    sim_free(sim);
+}
