@@ -178,7 +178,7 @@ static void on_tick(evutil_socket_t fd, short what, void *data)
     struct agent *agent = data;
     attach_accept(agent);
     members_poll(agent);
-    progress_scan(agent, false);
+    usage_scan(agent, false);
     uint64_t now_ms = agent_now(agent);
     struct attempt *attempt;
     DL_FOREACH (agent->attempts, attempt) {
@@ -267,7 +267,7 @@ int agent_run(const struct agent_config *config)
         prctl(PR_SET_CHILD_SUBREAPER, 1);
         agent.console = console_new();
         agent.disk = writer_new();
-        console_say(agent.console, "run directory %s", config->run_dir);
+
         loop(&agent);
         writer_finish(agent.disk);
         console_free(agent.console);

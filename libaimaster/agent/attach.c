@@ -44,16 +44,19 @@ static struct page *map_page(int fd)
     return page;
 }
 
-/* A rank whose lease ran out, as when we were paused, has moved to a copy. */
+/* A process that we already watch has moved to another page: its lease ran out
+ * while we were paused, or it has called exec. It is still the same rank. */
 static bool swap_page(struct agent *agent, struct page *page, pid_t pid)
 {
     struct attempt *attempt;
     DL_FOREACH (agent->attempts, attempt) {
         struct member *member;
-        DL_SEARCH_SCALAR(attempt->members, member, page_id, page->id);
-        if (member && member->process.pid == pid) {
+        DL_SEARCH_SCALAR(attempt->members, member, process.pid, pid);
+        if (member && !member->ended) {
             page->stop_requested = member->page->stop_requested;
-            page->messages_read = member->page->messages_read;
+            if (page->id == member->page->id) {
+                page->messages_read = member->page->messages_read;
+            }
             munmap(member->page, sizeof *page);
             member->page = page;
             return true;
@@ -303,8 +306,10 @@ bool attach_listen(struct agent *agent)
 
 void attach_close(struct agent *agent)
 {
-    while (agent->callers) {
-        hang_up(agent->callers);
+    struct caller *caller;
+    struct caller *next;
+    DL_FOREACH_SAFE (agent->callers, caller, next) {
+        hang_up(caller);
     }
     event_free(agent->knock);
     close(agent->listener);

@@ -17,7 +17,7 @@ struct member {
     struct attempt *attempt;
     struct identity identity;
     struct process process;
-    uint64_t page_id;
+
     struct page *page;
     int pidfd;     /* -1 if it has ended, or the kernel has none */
     int stderr_fd; /* -1 unless we may have to tell it why it is ended */
@@ -191,10 +191,13 @@ void cause_of_attempt(const struct attempt *attempt, struct diagnosis *out);
 /* progress.c */
 void progress_begin(struct attempt *attempt);
 void progress_read(struct attempt *attempt);
-void progress_scan(struct agent *agent, bool now);
+void progress_mark(struct attempt *attempt, enum hang_signal signal);
 Wire__Sample *progress_sample(struct attempt *attempt);
 void progress_sample_free(Wire__Sample *sample);
 const struct page_section *progress_open_section(const struct page *page);
+
+/* usage.c: scans if it is time to, or with `now` unless it just has. */
+void usage_scan(struct agent *agent, bool now);
 
 /* examine.c */
 void examine(struct agent *agent, const Wire__Request *request);

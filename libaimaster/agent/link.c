@@ -93,6 +93,9 @@ static void on_welcome(struct agent *agent, const Wire__Welcome *welcome)
     agent->node_timeout_ms = welcome->node_timeout_ms;
     replace_keywords(&agent->retryable, welcome->retryable, welcome->n_retryable);
     replace_keywords(&agent->fatal, welcome->fatal, welcome->n_fatal);
+    if (agent->console && !agent->welcomed) {
+        console_say(agent->console, "run directory %s", agent->config->run_dir);
+    }
     agent->welcomed = true;
     members_poll(agent);
 }
@@ -172,7 +175,7 @@ static void obey(struct agent *agent, const Wire__Message *message)
         break;
     case WIRE__MESSAGE__BODY_SAMPLE:
         members_poll(agent);
-        progress_scan(agent, true);
+        usage_scan(agent, true);
         link_send_heartbeat(agent, NULL, message->sample->id);
         break;
     case WIRE__MESSAGE__BODY_COLLECT:

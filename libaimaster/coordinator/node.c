@@ -195,7 +195,7 @@ static void on_guest(struct coordinator *self, struct node *node, const Wire__Gu
 
 static void remove_node(struct coordinator *self, struct node *node)
 {
-    HASH_DEL(self->nodes, node);
+    HASH_DEL(self->nodes, node); /* NOLINT(clang-analyzer-unix.Malloc): it misreads uthash */
     job_node_lost(self->job, node);
     settle_sample(self, node);
     free(node);

@@ -49,13 +49,6 @@ static struct finding *judge(struct job *job, const struct survey *survey)
     return finding;
 }
 
-static void discard(struct coordinator *self, struct survey *survey)
-{
-    DL_DELETE(self->surveys, survey);
-    evidence_free(&survey->evidence);
-    free(survey);
-}
-
 static void conclude(struct coordinator *self, struct survey *survey)
 {
     if (survey->client.size > 0) {
@@ -67,7 +60,9 @@ static void conclude(struct coordinator *self, struct survey *survey)
         evidence_free(&self->examined);
         evidence_merge(&self->examined, &survey->evidence);
     }
-    discard(self, survey);
+    DL_DELETE(self->surveys, survey);
+    evidence_free(&survey->evidence);
+    free(survey);
 }
 
 void survey_begin(struct coordinator *self, const struct action *action, const struct peer *client)
@@ -119,8 +114,11 @@ void surveys_tick(struct coordinator *self)
 
 void surveys_free(struct coordinator *self)
 {
-    while (self->surveys) {
-        discard(self, self->surveys);
+    struct survey *survey;
+    struct survey *next;
+    DL_FOREACH_SAFE (self->surveys, survey, next) {
+        evidence_free(&survey->evidence);
+        free(survey);
     }
     evidence_free(&self->examined);
 }

@@ -1,10 +1,9 @@
 /* What the files of policy/ ask of one another. */
 #pragma once
 
-#include "policy/job.h"
+#include <sys/param.h>
 
-#define MIN(a, b) ((a) < (b) ? (a) : (b))
-#define MAX(a, b) ((a) > (b) ? (a) : (b))
+#include "policy/job.h"
 
 #define EXIT_HANG 124
 

@@ -177,7 +177,7 @@ static uint64_t warn(struct job *job, const struct silence *silence)
             job_notice(job, alloc_printf("warning: %s has made no progress for %g s; %g s more "
                                          "make a hang (--job-hang-interval=auto)",
                                          whose(silence), seconds_since(job, silence->progress_ms),
-                                         (double)(allowed_ms / 200) / 10));
+                                         (double)allowed_ms / 2000));
         } else {
             next_ms = MIN(next_ms, soon_ms);
         }

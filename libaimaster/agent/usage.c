@@ -1,0 +1,112 @@
+/* The signs of life that /proc gives: file traffic, and use of the CPU. */
+#include <sys/param.h>
+
+#include "agent/internal.h"
+
+#define TRAFFIC_PER_SECOND 100000
+#define COMPUTING_PERCENT 10
+
+/* /proc is scanned twenty times in the shortest interval, within these bounds. */
+#define SCAN_MIN_MS 200
+#define SCAN_MAX_MS 2000
+
+static void add_tree_traffic(const struct processes *scan, pid_t root, struct traffic *sum)
+{
+    struct processes tree = proc_tree(scan, root);
+    proc_add_traffic(root, sum);
+    ARRAY_EACH (process, tree) {
+        proc_add_traffic(process->pid, sum);
+    }
+    free(tree.items);
+}
+
+static uint64_t growth(uint64_t before, uint64_t after)
+{
+    return after > before ? after - before : 0;
+}
+
+static void measure_traffic(struct attempt *attempt, const struct processes *scan, uint64_t now_ms)
+{
+    struct progress *progress = &attempt->progress;
+    struct traffic sum = {0};
+    uint64_t least = 0;
+    uint64_t most = 0;
+    if (attempt->tenure == TENURE_OWN) {
+        /* Output is written while we count, so it is known only within bounds. */
+        least = output_written(attempt->output);
+        add_tree_traffic(scan, attempt->keeper, &sum);
+        most = output_written(attempt->output);
+    }
+    const struct member *member;
+    DL_FOREACH (attempt->members, member) {
+        if (attempt->tenure != TENURE_OWN && !member->ended && !member->helper) {
+            add_tree_traffic(scan, member->process.pid, &sum);
+        }
+    }
+    uint64_t moved = MAX(growth(progress->traffic.bytes, growth(most, sum.bytes)),
+                         growth(progress->traffic.device_bytes, sum.device_bytes));
+    uint64_t window_ms = now_ms - progress->traffic_ms;
+    bool enough = moved >= TRAFFIC_PER_SECOND * MAX(1000, window_ms) / 1000;
+    /* What came with a step is dated by that step, or every hang would be seen late. */
+    bool stepped = progress->step_ms > progress->traffic_ms;
+    if (enough && !stepped) {
+        progress_mark(attempt, SIGNAL_IO);
+    }
+    if (enough || stepped || window_ms >= 1000) {
+        progress->traffic = (struct traffic){growth(least, sum.bytes), sum.device_bytes};
+        progress->traffic_ms = now_ms;
+    }
+}
+
+static bool is_in_collective(const struct page *page)
+{
+    for (uint32_t i = 0; i < page->collective_count && i < PAGE_COLLECTIVES; i++) {
+        if (page->collectives[i].entered > page->collectives[i].left) {
+            return true;
+        }
+    }
+    return false;
+}
+
+static void measure_cpu(struct attempt *attempt, const struct processes *scan, uint64_t now_ms)
+{
+    uint64_t window_ms = now_ms - attempt->agent->scan_ms;
+    struct member *member;
+    DL_FOREACH (attempt->members, member) {
+        struct process self;
+        if (member->ended || member->helper || !proc_read(member->process.pid, &self)) {
+            continue;
+        }
+        struct processes tree = proc_tree(scan, self.pid);
+        uint64_t cpu_ms = self.cpu_ms;
+        ARRAY_EACH (process, tree) {
+            cpu_ms += process->cpu_ms;
+        }
+        free(tree.items);
+        if (growth(member->cpu_ms, cpu_ms) * 100 > window_ms * COMPUTING_PERCENT &&
+            attempt->progress.step_ms <= attempt->agent->scan_ms &&
+            !is_in_collective(member->page)) {
+            attempt->progress.computing_ms = now_ms;
+        }
+        member->cpu_ms = cpu_ms;
+    }
+}
+
+void usage_scan(struct agent *agent, bool now)
+{
+    uint64_t period_ms = MIN(MAX(SCAN_MIN_MS, agent->shortest_interval_ms / 20), SCAN_MAX_MS);
+    uint64_t now_ms = agent_now(agent);
+    if (!agent->welcomed || now_ms - agent->scan_ms < (now ? TICK_MS : period_ms)) {
+        return;
+    }
+    struct processes scan = proc_scan();
+    struct attempt *attempt;
+    DL_FOREACH (agent->attempts, attempt) {
+        if (!attempt->gone && !attempt->stopping) {
+            measure_traffic(attempt, &scan, now_ms);
+            measure_cpu(attempt, &scan, now_ms);
+        }
+    }
+    agent->scan_ms = now_ms;
+    free(scan.items);
+}
