@@ -35,6 +35,8 @@ static const struct {
                                          "checkpoint, in a new allocation if this one has ended."},
     [CATEGORY_CRASH] = {"crash", "Run it once more, with PYTHONFAULTHANDLER=1 (and "
                                  "CUDA_LAUNCH_BLOCKING=1 for a GPU error) to find the place."},
+    [CATEGORY_HANG] = {"hang", "Read the stacks that were saved with the incident, starting with "
+                               "the rank that it names."},
     [CATEGORY_NONE] = {"none", NULL},
 };
 

@@ -52,14 +52,6 @@ static void take_line(struct fault *fault, const struct quote *quote)
     fault_name(fault, &line, *line.body ? line.body : line.text);
 }
 
-/* What a program reports through the C API need not read like an error. */
-static bool is_lone_message(const struct reading *reading, const struct death *death)
-{
-    struct place end = reading->reader.place;
-    return end.line == 1 && end.ordinary == 1 && !death->alive &&
-           (death->exit_code == -1 || (death->exit_code == 1 && end.progress == 0));
-}
-
 static void add_ground(struct grounds *grounds, const struct quote *quote)
 {
     size_t at = 0;
@@ -128,9 +120,6 @@ static struct fault find_fault(const struct reading *reading, const struct death
     if (death->oom_killed && status_signal(death->exit_code) == SIGKILL &&
         (fault.certainty < CERTAINTY_FINAL || fault.meaning.blame != BLAME_ROOT)) {
         return none;
-    }
-    if (!is_found(&fault) && is_lone_message(reading, death)) {
-        take_line(&fault, &reading->first_line);
     }
     return fault;
 }

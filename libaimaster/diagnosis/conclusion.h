@@ -19,7 +19,6 @@ struct mentions {
 struct reading {
     struct reader reader;
     struct mentions retryable, fatal;
-    struct quote first_line;
 };
 
 void conclude(const struct reading *reading, const struct death *death, struct diagnosis *out,

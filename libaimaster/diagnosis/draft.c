@@ -98,6 +98,7 @@ static bool take_frame(struct draft *draft, const struct line *line)
         }
     }
     fault->in_library = is_library(path);
+    fault->in_pipe = strstr(line->body, "multiprocessing/connection.py");
     /* Until its source shows otherwise: `python -c` prints none. */
     fault->raised_by_user = !fault->in_library;
     draft->at_source = true;

@@ -146,7 +146,11 @@ void fault_name_exception(struct fault *fault, const struct line *line, const ch
     struct findings found = text == line->text ? line->found : phrases_find(text, strlen(text));
     const struct exception_row *row = find_exception(text);
     fault->exception = row ? row->kind : EXCEPTION_GENERAL;
-    if (row && !message_outranks_type(fault, &found, text)) {
+    if (fault->in_pipe && strstr(text, "FileNotFoundError")) {
+        /* The socket of a loader worker that has died, not a file of the user's. */
+        fault->exception = EXCEPTION_CONTROL;
+        fault->meaning = unexplained;
+    } else if (row && !message_outranks_type(fault, &found, text)) {
         fault->meaning = row->meaning;
     } else if (found.match.signature) {
         adopt(fault, found.match, text);

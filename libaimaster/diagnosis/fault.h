@@ -50,6 +50,7 @@ struct fault {
     int frames;          /* of its traceback */
     bool introduced;     /* a logger's line came just before it */
     bool in_library;     /* the innermost frame is not the user's */
+    bool in_pipe;        /* the innermost frame talks to another local process */
     bool raised_by_user; /* the innermost frame may be the user's `raise` */
     struct quote headline;
     struct quote detail; /* the line that says more than the headline */

@@ -25,6 +25,8 @@ const struct mark_row mark_rows[] = {
     {MARK_STATUS, "Segmentation fault|Bus error|Killed|Aborted|Terminated|Illegal instruction|"
                   "Floating point exception|terminate called"},
     {MARK_RESTART, "failed (exitcode:|restarting the job"},
+    {MARK_INCIDENT, "aimaster: failure|aimaster: hang|aimaster: exit_hang|aimaster: node_lost"},
+    {MARK_JOB_FAILED, "aimaster: job Failed"},
     {MARK_FORCED, "forcefully exiting via"},
 
     /* PyTorch's boilerplate and native frames */
@@ -47,11 +49,13 @@ const struct mark_row mark_rows[] = {
      "BAD TERMINATION OF ONE|MPI_ERRORS_ARE_FATAL|Job step aborted|srun: Terminating|"
      "srun: launch/slurm|srun: Force Terminated|STEP * CANCELLED AT|aimaster: "},
     /* Alarming, and printed by healthy jobs */
-    {MARK_NOISE, "Unable to register cu|computation placer already registered|"
-                 "Could not load dynamic library|failed call to cuInit|TF-TRT Warning|"
-                 "Local rendezvous is aborting|log messages before absl::InitializeLog|"
-                 "from LD_PRELOAD cannot be preloaded|NET/Plugin|Failed to open libibverbs|wandb: |"
-                 "Waiting for W&B process"},
+    {MARK_NOISE,
+     "Unable to register cu|computation placer already registered|"
+     "Could not load dynamic library|failed call to cuInit|TF-TRT Warning|"
+     "Local rendezvous is aborting|log messages before absl::InitializeLog|"
+     "from LD_PRELOAD cannot be preloaded|NET/Plugin|Failed to open libibverbs|wandb: |"
+     "Waiting for W&B process|"
+     "ERR99999 UNKNOWN|main process disappeared|Set TORCHDYNAMO_VERBOSE|Set TORCH_LOGS="},
 
     {MARK_HANDLED,
      "retrying|will retry|trying again|skipping|falling back|fall back to|continuing|ignoring|"

@@ -3,6 +3,7 @@
 #include <string.h>
 
 #include "base/alloc.h"
+#include "diagnosis/announcement.h"
 #include "diagnosis/status.h"
 
 /* How long a draft waits for its next line, among other ranks' lines. */
@@ -172,15 +173,17 @@ static bool read_death(struct reader *reader, struct draft *draft, const struct 
     return true;
 }
 
-/* "error rate 0.08" and "0 failures" are measurements. */
+/* "error rate 0.08" and "0 failures" are measurements, as is all else beside a loss. */
 static bool reads_like_error(const struct line *line)
 {
     static struct pattern trouble = {
         .source = "(?i)(?<![\\w-])(?<!\\b0 )(?<!no )(?:\\w*error(?![\\w-]| rate|[ :=]+\\d*\\.\\d)|"
                   "exception|fail(?:ed|ure)?(?![\\w-]|[:=] ?0)|fatal|panic|abort(?:ed|ing)?\\b|"
                   "cannot|can't|could not|couldn't|unable to|invalid|denied|not found|assertion)"};
+    static struct pattern metric = {.source = "(?i)loss['\"]?[ :=]+-?\\d|\\d ?(?:it/s|s/it)"};
     return line->level >= LEVEL_ERROR || !(traits_of(line) & TRAIT_WORDING) ||
-           ((line->found.marks & MARK_TROUBLE) && pattern_find(&trouble, line->body));
+           ((line->found.marks & MARK_TROUBLE) && pattern_find(&trouble, line->body) &&
+            !pattern_find(&metric, line->body));
 }
 
 static void add_line(struct reader *reader, const struct line *line, enum certainty certainty)
@@ -200,7 +203,8 @@ static void count_ordinary(struct reader *reader, const struct line *line)
     reader->place.progress++;
     if (reader->place.progress == reader->restart_after) {
         reader_finish(reader);
-        reader->suspects = (struct suspects){.merged = true};
+        reader->suspects =
+            (struct suspects){.merged = true, .announced = reader->suspects.announced};
     }
     for (size_t i = 0; i < reader->draft_count; i++) {
         struct draft *draft = &reader->drafts[i];
@@ -247,7 +251,7 @@ static bool read_plain(struct reader *reader, struct draft *draft, const struct 
     if ((marks & MARK_HANDLED) && !(marks & MARK_DEATH) && !draft_find_exception(line)) {
         note_handled(reader, draft);
         count_ordinary(reader, line);
-        if (!quiet && reads_like_error(line)) {
+        if (!quiet && !(traits_of(line) & TRAIT_WORDING)) {
             add_line(reader, line, CERTAINTY_HANDLED);
         }
         return true;
@@ -313,9 +317,28 @@ static enum herald herald_of(const struct line *line)
     return line->level == LEVEL_ERROR ? HERALD_ERROR : HERALD_NONE;
 }
 
+/* An incident settles all that came before it. */
+static bool read_incident(struct reader *reader, const struct line *line)
+{
+    struct fault fault;
+    reader_finish(reader);
+    if (!announcement_read(line, &reader->suspects, reader->place, &fault)) {
+        return false;
+    }
+    reader->suspects = (struct suspects){.merged = true, .announced = fault};
+    return true;
+}
+
 static bool read_line(struct reader *reader, struct line *line)
 {
     line->found = phrases_find(line->text, line->size);
+    if ((line->found.marks & MARK_INCIDENT) && read_incident(reader, line)) {
+        return true;
+    }
+    /* The survivors' last steps were no recovery. */
+    if (line->found.marks & MARK_JOB_FAILED) {
+        reader->suspects.announced.end = reader->place;
+    }
     if (is_plain_noise(reader, line)) {
         return false;
     }

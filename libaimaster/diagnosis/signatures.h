@@ -17,6 +17,7 @@ enum category {
     CATEGORY_STORAGE,
     CATEGORY_PREEMPTED,
     CATEGORY_CRASH,
+    CATEGORY_HANG,
     CATEGORY_NONE, /* the process succeeded */
 };
 
@@ -41,7 +42,6 @@ enum trait {
     TRAIT_WORDING = 1 << 3,
     /* It only passes on another process's error. */
     TRAIT_WRAPPER = 1 << 4,
-
 };
 
 struct signature {

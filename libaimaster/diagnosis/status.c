@@ -66,16 +66,17 @@ int status_reported(const char *text, int *rank)
 {
     enum { GROUP_CODE = 1, GROUP_SIGNAL, GROUP_NAME, GROUP_ABORT };
     static struct pattern report = {
-        .source = "(?:failed \\(exitcode:|^ *exitcode +:|^ *Exit code:|with (?:exit |status )?code|"
-                  "with return code =|non-zero (?:exit )?status) +(-?\\d{1,3})\\b"
-                  "|(?:got signal:|Received SIGTERM:|exited on signal|Caught signal|EXIT "
-                  "STRING:.*signal) (\\d\\d?)\\b"
-                  "|(?:terminated with signal |died with <Signals\\.|FatalError: `|"
-                  "^(?:Fatal Python error: |Signal: |srun: error: .*tasks? [\\d,-]+: |"
-                  "\\S+: line \\d+: +\\d+ )?)(SIG[A-Z]+\\b|Segmentation fault|Bus error|Killed|"
-                  "Aborted|Terminated|Illegal instruction|Floating point exception)"
-                  "(?=$|[:`]| \\(|  | python| +\\S*/)"
-                  "|(terminate called)"};
+        .source =
+            "(?:failed \\(exitcode:|^ *exitcode +:|^ *Exit code:|with (?:exit |status )?code|"
+            "^exited with status|with return code =|non-zero (?:exit )?status) +(-?\\d{1,3})\\b"
+            "|(?:got signal:|Received SIGTERM:|exited on signal|Caught signal|EXIT "
+            "STRING:.*signal) (\\d\\d?)\\b"
+            "|(?:terminated with signal |died with <Signals\\.|FatalError: `|"
+            "^(?:killed by |Fatal Python error: |Signal: |srun: error: .*tasks? [\\d,-]+: |"
+            "\\S+: line \\d+: +\\d+ )?)(SIG[A-Z]+\\b|Segmentation fault|Bus error|Killed|"
+            "Aborted|Terminated|Illegal instruction|Floating point exception)"
+            "(?=$|[:`]| \\(|  | python| +\\S*/)"
+            "|(terminate called)"};
     static struct pattern whose = {.source =
                                        "(?:process rank|: [Pp]rocess|: task) (\\d+)[ :](?!got)"};
     if (!pattern_find(&report, text)) {

@@ -176,6 +176,10 @@ static bool is_open(const struct suspects *suspects, const struct fault *fault, 
                 (fault->certainty == CERTAINTY_LOGGED && fault_is_specific(fault) &&
                  !fault_has(fault, TRAIT_COMMON)));
     }
+    /* A line that only reads like an error differs from run to run. It must be the last word. */
+    if (fault == &suspects->remark && !fault->match.signature && progress_between(fault, end) > 0) {
+        return false;
+    }
     if (fault->certainty < CERTAINTY_UNCAUGHT) {
         return is_near(fault, end) &&
                (fault->certainty > CERTAINTY_HANDLED || ordinary_between(fault, end) == 0);
@@ -291,6 +295,9 @@ static void apply_hint(struct fault *fault, const struct suspects *suspects)
 struct fault suspects_choose(const struct suspects *suspects, struct place end,
                              const struct death *death)
 {
+    if (!death->alive && is_near(&suspects->announced, end)) {
+        return suspects->announced;
+    }
     const struct fault *report = &suspects->report;
     bool reported = report->certainty != CERTAINTY_ABSENT && !survived(report, end);
     int status = reported ? report->status : death->exit_code;

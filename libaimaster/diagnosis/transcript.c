@@ -12,6 +12,7 @@ struct transcript {
     const struct death *death;
     struct reading reading;
     uint64_t newlines;
+    uint64_t returns; /* before the first newline: they number the lines if none comes */
     size_t size;
     char line[LINE_SIZE + 1];
 };
@@ -44,12 +45,11 @@ static void end_line(struct transcript *transcript)
         return;
     }
     struct reading *reading = &transcript->reading;
-    struct line line = {.number = transcript->newlines + 1, .text = transcript->line, .size = size};
+    struct line line = {.number = transcript->returns + transcript->newlines + 1,
+                        .text = transcript->line,
+                        .size = size};
     bool telling = reader_read(&reading->reader, &line);
     struct place place = reading->reader.place;
-    if (place.line == 1) {
-        quote_set(&reading->first_line, line.number, line.text);
-    }
     note_keywords(&transcript->death->retryable, &line, place,
                   telling ? &reading->retryable.telling : &reading->retryable.noise);
     note_keywords(&transcript->death->fatal, &line, place,
@@ -69,7 +69,7 @@ static void append(struct transcript *transcript, const char *bytes, size_t size
     }
 }
 
-/* A progress bar's carriage return ends a line too, but only newlines are numbered. */
+/* A progress bar's carriage return ends a line too. */
 void transcript_feed(struct transcript *transcript, const char *bytes, size_t size)
 {
     const char *newline = NULL;
@@ -85,26 +85,35 @@ void transcript_feed(struct transcript *transcript, const char *bytes, size_t si
             return;
         }
         end_line(transcript);
+        transcript->returns += carriage_return && transcript->newlines == 0;
         transcript->newlines += !carriage_return;
         bytes += length + 1;
         size -= length + 1;
     }
 }
 
-void transcript_skip(struct transcript *transcript, const char *bytes, size_t size)
+static uint64_t count_byte(const char *bytes, size_t size, char wanted)
 {
     enum { STRIDE = 128 }; /* a loop of a fixed length is vectorised */
+    uint64_t count = 0;
     size_t at = 0;
     for (; at + STRIDE <= size; at += STRIDE) {
-        unsigned char newlines = 0;
+        unsigned char found = 0;
         for (size_t i = 0; i < STRIDE; i++) {
-            newlines += bytes[at + i] == '\n';
+            found += bytes[at + i] == wanted;
         }
-        transcript->newlines += newlines;
+        count += found;
     }
     for (; at < size; at++) {
-        transcript->newlines += bytes[at] == '\n';
+        count += bytes[at] == wanted;
     }
+    return count;
+}
+
+void transcript_skip(struct transcript *transcript, const char *bytes, size_t size)
+{
+    transcript->returns += transcript->newlines == 0 ? count_byte(bytes, size, '\r') : 0;
+    transcript->newlines += count_byte(bytes, size, '\n');
     transcript->size = 0;
 }
 
@@ -114,6 +123,10 @@ void transcript_finish(struct transcript *transcript, struct diagnosis *out,
     end_line(transcript);
     reader_finish(&transcript->reading.reader);
     conclude(&transcript->reading, transcript->death, out, grounds);
+    for (size_t i = 0; i < grounds->count && transcript->newlines > 0; i++) {
+        uint64_t *number = &grounds->lines[i].number;
+        *number = *number > transcript->returns ? *number - transcript->returns : 1;
+    }
     free(transcript);
 }
 

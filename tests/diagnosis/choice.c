@@ -205,11 +205,36 @@ Test(choice, plain_programs)
                      "error: widget jammed");
 }
 
-Test(choice, a_reported_message_is_the_error)
+Test(choice, a_line_that_is_no_error_never_hides_the_status)
 {
-    struct diagnosis diagnosis = diagnose_text(-1, "the oven is cold");
-    cr_expect(diagnosis.found);
-    cr_expect_str_eq(diagnosis.error, "the oven is cold");
+    static const char *const logs[] = {
+        "worker-0 in attempt 0\n",
+        "cannot decode cat.jpg, skipping\n",
+        "cannot decode dog.jpg\nstep 5\n",
+        "step 5 loss 2.1 invalid tokens: abc\n",
+    };
+    for (size_t i = 0; i < sizeof logs / sizeof *logs; i++) {
+        struct diagnosis diagnosis = diagnose_text(1, logs[i]);
+        cr_expect_str_eq(diagnosis.error, "exited with status 1");
+        cr_expect_str_eq(diagnosis.fingerprint, diagnose_text(1, "").fingerprint);
+    }
+}
+
+Test(choice, a_file_that_another_process_removed_is_not_a_wrong_path)
+{
+    EXPECT_OUTCOME(1,
+                   "Traceback (most recent call last):\n"
+                   "  File \"/usr/lib/python3.11/multiprocessing/connection.py\", line 9, in f\n"
+                   "FileNotFoundError: [Errno 2] No such file or directory\n",
+                   "unknown unknown root");
+    EXPECT_OUTCOME(1,
+                   UNCAUGHT("FileNotFoundError: [Errno 2] No such file or directory: "
+                            "'/home/a/.triton/cache/ab/k.json'"),
+                   "unknown storage root");
+}
+
+Test(choice, an_error_needs_no_traceback)
+{
     EXPECT_OUTCOME(-1, "uncorrectable ECC error encountered", "retry gpu_hardware root");
     EXPECT_OUTCOME(-1, "KeyError: 'label'", BUG);
     EXPECT_OUTCOME(1, CAUGHT("KeyError: 'label'"), BUG);
@@ -277,7 +302,7 @@ Test(fingerprint, ignores_what_varies)
     cr_expect(
         same(1, "Mon Mar  3 10:00:01 2025 error: run 3fa85f64-5717 wrote /tmp/tmpab_c9x2k/out\n",
              "Tue Apr 15 09:12:44 2025 error: run b7c1d2e3-aa01 wrote /tmp/tmpzzqwerty/out\n"));
-    cr_expect(same(-1, "shard 12 is late", "shard 7 is late"));
+    cr_expect(same(1, "error: shard 12 is late", "error: shard 7 is late"));
 }
 
 Test(fingerprint, keeps_what_tells_errors_apart)

@@ -71,6 +71,7 @@ def test_json_has_the_fixed_fields():
     "log",
     [
         BUG.replace(b"\n", b"\r\n"),
+        BUG.replace(b"\n", b"\r"),
         BUG.replace(b"KeyError", b"\x1b[1;35mKeyError\x1b[0m"),
         b" 26%|\xe2\x96\x88  | 13/50 [00:54<01:07,  2.01it/s]\r" * 5000 + BUG,
         b"\xff\x00\xc3" + BUG,
@@ -78,7 +79,7 @@ def test_json_has_the_fixed_fields():
         BUG.replace(b" ", b"\xc2\xa0"),
         BUG.rstrip(),
     ],
-    ids=["crlf", "colours", "progress-bar", "binary", "utf-16", "nbsp", "no-last-newline"],
+    ids=["crlf", "cr", "colours", "progress-bar", "binary", "utf-16", "nbsp", "no-last-newline"],
 )
 def test_the_form_of_a_log_changes_nothing(log):
     assert explain(log) == explain(BUG)
@@ -99,6 +100,41 @@ def test_our_own_console_names_the_instance():
     document = explain(log + b"aimaster: the job failed: uncorrectable ECC error\n")
     assert document["summary"] == f"worker-1: {SUMMARY}"
     assert document["fingerprint"] == explain(BUG)["fingerprint"]
+
+
+@pytest.mark.parametrize(
+    ("script", "summary", "verdict"),
+    [
+        ("kill -9 $$", "worker-1: killed by SIGKILL", "retry"),
+        ("exit 3", "worker-1: exited with status 3", "unknown"),
+        ('printf %s "$0"; exit 1', f"worker-1: {SUMMARY}", "fatal"),
+    ],
+)
+def test_the_console_of_a_real_job_gives_its_last_incident(tmp_path, script, summary, verdict):
+    survivor = "trap 'yes step 9 | head -5; echo ValueError: late; exit 1' TERM; sleep 600 & wait"
+    first = "echo Stale file handle; exit 1"
+    faulty = f"if [ $AIMASTER_ATTEMPT = 0 ]; then {first}; else {script}; fi"
+    options = ["--run-dir", tmp_path / "run", "-n", "2", "--enable-job-restart"]
+    command = f"if [ $RANK = 0 ]; then {survivor}; else {faulty}; fi"
+    console = subprocess.run(
+        [AIMASTER, "run", *options, "--", "sh", "-c", command, BUG],
+        stdout=subprocess.PIPE,
+        stderr=subprocess.STDOUT,
+        check=False,
+    )
+    document = explain(console.stdout)
+    assert (document["summary"], document["verdict"]) == (summary, verdict)
+
+
+def test_a_hang_on_our_console_counts_until_the_job_trains_again():
+    hang = STEP + b"aimaster: hang: no progress for 20 s at step 412\n  restarting the job\n"
+    assert outcome(explain(hang)) == ("retry", "hang", "root")
+    assert explain(hang + STEP * 5 + BUG)["summary"] == SUMMARY
+
+
+def test_carriage_returns_number_the_lines_of_a_long_log_with_no_newline():
+    log = (STEP * 300_000 + BUG).replace(b"\n", b"\r")
+    assert evidence_lines(explain(log)) == [300_004, 300_006]
 
 
 def test_an_empty_log_leaves_the_status():
