@@ -113,53 +113,71 @@ void agent_check_disk(struct agent *agent)
     }
 }
 
-/* With no coordinator, the job ends at its first failure or when training is over. */
-static void end_unaided(struct agent *agent)
+/* The status of a job that only a coordinator could carry on: one that has had
+ * a failure, or whose training is over. -1 while all is well. */
+static int unaided_status(const struct agent *agent)
 {
-    bool training = false;
+    int status = 0;
     const struct attempt *attempt;
     DL_FOREACH (agent->attempts, attempt) {
-        if (attempt->exit_code < 0 && !attempt->gone) {
-            training |= attempt->role->duty == DUTY_TRAIN;
-        } else if (attempt->exit_code != 0 && !agent->exit_code) {
-            agent->exit_code = attempt->exit_code > 0 ? attempt->exit_code : 1;
+        if (attempt->exit_code > 0) {
+            return attempt->exit_code;
+        }
+        if (attempt->exit_code < 0 && !attempt->gone && attempt->role->duty == DUTY_TRAIN) {
+            status = -1;
         }
     }
-    if (!training || agent->exit_code) {
+    return status;
+}
+
+static void end_unaided(struct agent *agent, uint64_t now_ms)
+{
+    if (!agent->ending) {
+        agent->ending = agent->orphaned = true;
+        agent->exit_code = agent->stop_signal ? 128 + agent->stop_signal : unaided_status(agent);
         stop_all(agent, SIGTERM);
+    }
+    if (agent->busy_ms < now_ms) {
+        console_say(agent->console,
+                    "the job has ended with no coordinator (exit status %d); logs: %s/logs",
+                    agent->exit_code, agent->config->run_dir);
+        agent_exit(agent, agent->exit_code);
+    }
+}
+
+static void wait_for_welcome(struct agent *agent, uint64_t unheard_ms)
+{
+    if (agent->orphaned || unheard_ms >= agent->restart_timeout_ms) {
+        console_say(agent->console, "no coordinator has answered at %s%s", agent->address,
+                    agent->orphaned ? "" : " (--job-restart-timeout)");
+        agent_exit(agent, 1);
+    } else if (unheard_ms >= NO_ANSWER_MS && !agent->waiting_told) {
+        agent->waiting_told = true;
+        console_say(agent->console, "waiting for the coordinator at %s", agent->address);
     }
 }
 
 static void consider_leaving_job(struct agent *agent, uint64_t now_ms)
 {
-    uint64_t idle_ms = now_ms - agent->busy_ms;
     uint64_t unheard_ms = now_ms - agent->heard_ms;
-    if (!agent->attempts && !agent->orphaned) {
-        if (unheard_ms >= NO_ANSWER_MS && !agent->waiting_told) {
-            agent->waiting_told = true;
-            console_say(agent->console, "waiting for the coordinator at %s", agent->address);
-        }
-        if (unheard_ms >= agent->restart_timeout_ms) {
-            console_say(agent->console, "no coordinator has answered at %s (--job-restart-timeout)",
-                        agent->address);
-            agent_exit(agent, 1);
-        }
+    if (!agent->attempts) {
+        wait_for_welcome(agent, unheard_ms);
         return;
     }
-    uint64_t patience_ms = agent->stop_signal ? NO_ANSWER_MS : agent->restart_timeout_ms;
-    bool deserted =
-        idle_ms >= patience_ms && (agent->stop_signal || unheard_ms >= patience_ms + 5000);
-    if (agent->orphaned || deserted) {
-        end_unaided(agent);
-        if (idle_ms > 0) {
-            int exit_code = agent->stop_signal ? 128 + agent->stop_signal : agent->exit_code;
-            exit_code = agent->attempts ? exit_code : 1;
-            console_say(agent->console,
-                        "the job has ended with no coordinator (exit status %d); "
-                        "logs: %s/logs",
-                        exit_code, agent->config->run_dir);
-            agent_exit(agent, exit_code);
-        }
+    bool silent = unheard_ms >= UNHEARD_MS && !agent->orphaned;
+    if (silent && !agent->waiting_told) {
+        console_say(agent->console,
+                    "warning: the coordinator at %s does not answer; training "
+                    "goes on, but nothing is restarted without it",
+                    agent->address);
+    }
+    agent->waiting_told = silent;
+    bool over = unaided_status(agent) >= 0;
+    agent->well_ms = over ? agent->well_ms : now_ms;
+    bool waited = silent && now_ms - agent->well_ms >= agent->restart_timeout_ms;
+    bool stopped = agent->stop_signal && now_ms - agent->busy_ms >= NO_ANSWER_MS;
+    if (agent->ending || stopped || (over && (agent->orphaned || waited))) {
+        end_unaided(agent, now_ms);
     }
 }
 

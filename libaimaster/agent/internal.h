@@ -11,6 +11,9 @@
 #include "base/clock.h"
 #include "wire/channel.h"
 
+/* A coordinator that answers no ping for this long is not there. */
+#define UNHEARD_MS SECONDS(15)
+
 /* A process that has handed its page over. */
 struct member {
     struct member *prev, *next;
@@ -106,6 +109,8 @@ struct agent {
     int stop_signal; /* the one that told us to stop, or 0 */
     bool disk_trouble_told;
     bool waiting_told;
+    bool ending;      /* the job, with no coordinator */
+    uint64_t well_ms; /* when the job last trained with no failure */
     uint64_t busy_ms; /* when something of the job was last alive here */
     uint64_t scan_ms;
 

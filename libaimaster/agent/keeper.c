@@ -13,10 +13,14 @@
 #include <unistd.h>
 
 #include "agent/proc.h"
+#include "base/clock.h"
 #include "base/self.h"
 
 #define SOCKET_FD 3
 #define KILL_AGAIN_MS 50
+#define FILTER_CHECK_MS 10
+#define FILTER_FAILURE_MS 500
+#define FILTER_SUCCESS_MS 5000
 
 static void tell(int kind, int value)
 {
@@ -43,6 +47,31 @@ static _Noreturn void become_instance(const struct keeper_order *order)
     _exit(error == ENOENT ? 127 : 126);
 }
 
+static bool has_filter(void)
+{
+    struct processes scan = proc_scan();
+    struct processes tree = proc_tree(&scan, getpid());
+    bool found = false;
+    ARRAY_EACH (process, tree) {
+        found |= proc_reads_pipe(process->pid);
+    }
+    free(tree.items);
+    free(scan.items);
+    return found;
+}
+
+/* After `exec > >(filter)`, the last output, and so the error, is still on its
+ * way when the first process has exited. An order to kill ends the wait. */
+static void wait_for_filters(uint64_t patience_ms)
+{
+    uint64_t deadline_ms = clock_monotonic_ms() + patience_ms;
+    siginfo_t child;
+    while (waitid(P_ALL, 0, &child, WEXITED | WNOHANG | WNOWAIT) == 0 && has_filter() &&
+           clock_monotonic_ms() < deadline_ms &&
+           poll(&(struct pollfd){.fd = SOCKET_FD, .events = POLLIN}, 1, FILTER_CHECK_MS) == 0) {
+    }
+}
+
 /* Returns false when no child is left. */
 static bool reap(pid_t *first)
 {
@@ -51,6 +80,7 @@ static bool reap(pid_t *first)
     while ((pid = waitpid(-1, &status, WNOHANG | __WALL)) > 0) {
         if (pid == *first) {
             *first = 0;
+            wait_for_filters(status == 0 ? FILTER_SUCCESS_MS : FILTER_FAILURE_MS);
             tell(KEEPER_EXITED, WIFSIGNALED(status) ? 128 + WTERMSIG(status) : WEXITSTATUS(status));
         }
     }

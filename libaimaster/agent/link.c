@@ -8,7 +8,6 @@
 
 #define HEARTBEAT_MS SECONDS(1)
 #define GREETING_MS SECONDS(5)
-#define UNHEARD_MS SECONDS(15) /* after which heartbeats would only pile up */
 
 static void say_hello(struct agent *agent)
 {
@@ -94,7 +93,12 @@ static void on_welcome(struct agent *agent, const Wire__Welcome *welcome)
     replace_keywords(&agent->retryable, welcome->retryable, welcome->n_retryable);
     replace_keywords(&agent->fatal, welcome->fatal, welcome->n_fatal);
     if (agent->console && !agent->welcomed) {
-        console_say(agent->console, "run directory %s", agent->config->run_dir);
+        if (agent->config->coordinator_pid) {
+            console_say(agent->console, "run directory %s", agent->config->run_dir);
+        } else {
+            console_say(agent->console, "logs in %s/logs; the report is with the coordinator at %s",
+                        agent->config->run_dir, agent->address);
+        }
     }
     agent->welcomed = true;
     members_poll(agent);
@@ -240,7 +244,7 @@ void link_tick(struct agent *agent)
     DL_FOREACH (agent->attempts, attempt) {
         due |= attempt->progress.notable && !attempt->gone;
     }
-    if (due && now_ms - agent->heard_ms < UNHEARD_MS) {
+    if (due && now_ms - agent->heard_ms < UNHEARD_MS) { /* or they would only pile up */
         link_send_heartbeat(agent, NULL, 0);
     }
 }

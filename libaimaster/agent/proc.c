@@ -55,7 +55,8 @@ bool proc_read(pid_t pid, struct process *out)
                             .state = state,
                             .start = fields[START],
                             .cpu_ms = ticks * 1000 / (uint64_t)sysconf(_SC_CLK_TCK),
-                            .handled = fields[IGNORED] | fields[CAUGHT]};
+                            .caught = fields[CAUGHT],
+                            .ignored = fields[IGNORED]};
     return true;
 }
 
@@ -68,7 +69,27 @@ bool proc_is_alive(const struct process *process)
 
 bool proc_handles(const struct process *process, int signal)
 {
-    return process->handled >> (signal - 1) & 1;
+    return (process->caught | process->ignored) >> (signal - 1) & 1;
+}
+
+bool proc_ignores(const struct process *process, int signal)
+{
+    return process->ignored >> (signal - 1) & 1;
+}
+
+static bool stat_entry(pid_t pid, const char *name, struct stat *out)
+{
+    char path[64];
+    snprintf(path, sizeof path, "/proc/%d/%s", pid, name);
+    return stat(path, out) == 0;
+}
+
+bool proc_same_program(pid_t one, pid_t other)
+{
+    struct stat a;
+    struct stat b;
+    return stat_entry(one, "exe", &a) && stat_entry(other, "exe", &b) && a.st_dev == b.st_dev &&
+           a.st_ino == b.st_ino;
 }
 
 bool proc_is_shell(pid_t pid)
@@ -89,10 +110,8 @@ bool proc_is_shell(pid_t pid)
 
 bool proc_reads_pipe(pid_t pid)
 {
-    char path[64];
-    snprintf(path, sizeof path, "/proc/%d/fd/0", pid);
     struct stat input;
-    return stat(path, &input) == 0 && S_ISFIFO(input.st_mode);
+    return stat_entry(pid, "fd/0", &input) && S_ISFIFO(input.st_mode);
 }
 
 bool proc_descends_from(pid_t pid, pid_t ancestor)

@@ -11,9 +11,10 @@ struct process {
     pid_t pid;
     pid_t parent;
     char state;
-    uint64_t start;   /* with the pid, names it for good */
-    uint64_t cpu_ms;  /* with that of the children it has reaped */
-    uint64_t handled; /* bit N-1: it catches or ignores signal N */
+    uint64_t start;  /* with the pid, names it for good */
+    uint64_t cpu_ms; /* with that of the children it has reaped */
+    uint64_t caught; /* bit N-1 stands for signal N */
+    uint64_t ignored;
 };
 
 struct processes {
@@ -26,7 +27,11 @@ bool proc_read(pid_t pid, struct process *out);
 /* Whether that very process is still running. */
 bool proc_is_alive(const struct process *process);
 
+/* Whether it catches or ignores the signal. */
 bool proc_handles(const struct process *process, int signal);
+bool proc_ignores(const struct process *process, int signal);
+
+bool proc_same_program(pid_t one, pid_t other);
 bool proc_is_shell(pid_t pid);
 bool proc_reads_pipe(pid_t pid);
 bool proc_descends_from(pid_t pid, pid_t ancestor);

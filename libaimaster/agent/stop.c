@@ -28,31 +28,47 @@ static bool holds(const struct processes *processes, pid_t pid)
     return false;
 }
 
-/* The topmost processes that are not shells, and the shells above them that
+/* A shell, or a program such as flock or time, which runs another and would die of the signal. */
+static bool is_wrapper(const struct process *process, const struct processes *tree, int signal)
+{
+    bool runs_another = false;
+    ARRAY_EACH (child, *tree) {
+        runs_another |= child->parent == process->pid && child->state != 'Z' &&
+                        !proc_same_program(child->pid, process->pid);
+    }
+    return proc_is_shell(process->pid) || (runs_another && !proc_handles(process, signal));
+}
+
+static bool is_loader_worker(const struct process *process)
+{
+    return !proc_is_shell(process->pid) && proc_same_program(process->pid, process->parent);
+}
+
+/* The topmost processes that are not wrappers, and the shells above them that
  * have a trap. The `tee` of a pipeline would die and take the output with it. */
 static void add_topmost(const struct attempt *attempt, int signal, struct processes *targets)
 {
     struct processes scan = proc_scan();
     struct processes tree = proc_tree(&scan, attempt->keeper);
-    struct processes shells = {0};
+    struct processes wrappers = {0};
     ARRAY_EACH (process, tree) {
         /* The keeper's other children are daemons that it has adopted. */
         bool first = attempt->pid ? process->pid == attempt->pid : process == tree.items;
-        if (!first && !holds(&shells, process->parent)) {
+        if (!first && (!holds(&wrappers, process->parent) || is_loader_worker(process))) {
             continue;
         }
-        bool shell = proc_is_shell(process->pid);
-        if (shell) {
-            ARRAY_PUSH(shells, *process);
+        bool wrapper = is_wrapper(process, &tree, signal);
+        if (wrapper) {
+            ARRAY_PUSH(wrappers, *process);
         }
-        if (proc_handles(process, signal) || (!shell && !proc_reads_pipe(process->pid))) {
+        if (proc_handles(process, signal) || (!wrapper && !proc_reads_pipe(process->pid))) {
             ARRAY_PUSH(*targets, *process);
         }
     }
-    if (targets->count == 0 && shells.count > 0) {
-        ARRAY_PUSH(*targets, shells.items[0]);
+    if (targets->count == 0 && wrappers.count > 0) {
+        ARRAY_PUSH(*targets, wrappers.items[0]);
     }
-    free(shells.items);
+    free(wrappers.items);
     free(tree.items);
     free(scan.items);
 }
@@ -133,8 +149,10 @@ static void ask_to_stop(struct attempt *attempt, int signal)
     }
     attempt->signalled = find_targets(attempt, signal);
     ARRAY_EACH (target, attempt->signalled) {
-        if (!would_rather_ask(attempt, target, signal)) {
-            kill(target->pid, signal);
+        /* A script's background jobs start with SIGINT ignored. */
+        int heard = proc_ignores(target, signal) ? SIGTERM : signal;
+        if (!would_rather_ask(attempt, target, heard)) {
+            kill(target->pid, heard);
         }
         kill(target->pid, SIGCONT); /* a stopped process cannot act on a signal */
     }

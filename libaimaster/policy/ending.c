@@ -90,6 +90,15 @@ static bool chief_is_done(struct job *job)
     return first && first->state == INSTANCE_SUCCEEDED;
 }
 
+static size_t trainers_seen(const struct job *job)
+{
+    size_t seen = 0;
+    ARRAY_EACH (instance, job->instances) {
+        seen += (*instance)->role->duty == DUTY_TRAIN;
+    }
+    return seen;
+}
+
 static bool training_is_done(struct job *job)
 {
     if (job->trainers_done == 0 || job->count[INSTANCE_DEAD] > 0) {
@@ -98,14 +107,28 @@ static bool training_is_done(struct job *job)
     if (job->rules->success_policy == SUCCESS_CHIEF && chief_is_done(job)) {
         return true;
     }
-    if (job->trainers_busy > 0) {
-        return false;
+    return job->trainers_busy == 0 && trainers_seen(job) >= job->trainers_expected;
+}
+
+/* Preload only: all who attached have finished, but their launcher speaks of more. */
+static void wait_for_absentees(struct job *job)
+{
+    if (job->trainers_busy > 0 || job->trainers_done == 0 || job->count[INSTANCE_DEAD] > 0) {
+        job->absentee_deadline_ms = NEVER;
+        return;
     }
-    size_t seen = 0;
-    ARRAY_EACH (instance, job->instances) {
-        seen += (*instance)->role->duty == DUTY_TRAIN;
+    double timeout_s = (double)job->rules->restart_timeout_ms / 1000;
+    if (job->absentee_deadline_ms == NEVER) {
+        job->absentee_deadline_ms = job->now_ms + job->rules->restart_timeout_ms;
+        job_notice(job, alloc_printf("%zu of %zu ranks have attached and finished; waiting %g s "
+                                     "for the others (--job-restart-timeout)",
+                                     trainers_seen(job), job->trainers_expected, timeout_s));
+    } else if (job->now_ms >= job->absentee_deadline_ms) {
+        ending_fail(job, 1,
+                    alloc_printf("only %zu of %zu ranks ever attached (--job-restart-timeout=%g)",
+                                 trainers_seen(job), job->trainers_expected, timeout_s));
+        job->linger_ms = 0;
     }
-    return seen >= job->trainers_expected;
 }
 
 static bool evaluator_is_running(const struct job *job)
@@ -136,6 +159,8 @@ void ending_settle(struct job *job)
     if (!job_is_decided(job) && training_is_done(job)) {
         decide(job, JOB_SUCCEEDED, 0, alloc_copy(""));
         job->end_deadline_ms = job->now_ms + job->rules->exit_hang_interval_ms;
+    } else if (!job_is_decided(job)) {
+        wait_for_absentees(job);
     }
     if (!job_is_decided(job) || job->status == job->outcome) {
         return;

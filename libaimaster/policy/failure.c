@@ -193,6 +193,17 @@ void failure_report(struct job *job, struct instance *instance, int exit_code,
     }
 }
 
+/* An instance that exits 0 has succeeded, but its owner will want to know of this. */
+void failure_warn_if_hidden(struct job *job, const struct instance *instance)
+{
+    const struct fault *fault = best_of_ranks(instance);
+    if (fault) {
+        job_notice(job, alloc_printf("warning: %s exited 0, but its rank %d had failed: %s; a "
+                                     "pipeline hides that without `set -o pipefail`",
+                                     instance->name, fault->rank, fault->diagnosis.error));
+    }
+}
+
 /* A launcher ends every rank soon after one dies, the culprit too. Its stack
  * must be taken while the first victim is still on its way out. */
 void failure_suspect_victim(struct job *job)

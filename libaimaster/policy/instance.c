@@ -179,6 +179,7 @@ void job_instance_exited(struct job *job, struct instance *instance, int exit_co
     }
     instance->restart_deadline_ms = NEVER;
     if (exit_code == 0) {
+        failure_warn_if_hidden(job, instance);
         instance->finished_ms = MIN(instance->finished_ms, job->now_ms);
         job->watch_ms = job->now_ms;
         instance_enter(job, instance, INSTANCE_SUCCEEDED);

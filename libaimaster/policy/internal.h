@@ -35,6 +35,7 @@ void ranks_close(struct instance *instance);
 void failure_report(struct job *job, struct instance *instance, int exit_code,
                     const struct diagnosis *diagnosis);
 void failure_suspect_victim(struct job *job);
+void failure_warn_if_hidden(struct job *job, const struct instance *instance);
 void failure_tick(struct job *job);
 void failure_examined(struct job *job, struct finding *finding);
 void failure_forget(struct job *job);

@@ -7,7 +7,7 @@ struct job *job_new(const struct rules *rules)
     job->rules = rules;
     job->end_deadline_ms = job->restart_deadline_ms = job->root_deadline_ms = NEVER;
     job->scan_ms = job->watch_ms = job->first_rank_end = NEVER;
-    job->inquiry.deadline_ms = NEVER;
+    job->inquiry.deadline_ms = job->absentee_deadline_ms = NEVER;
     return job;
 }
 
@@ -80,6 +80,7 @@ uint64_t job_deadline(const struct job *job)
         return job->status == job->outcome ? job->linger_ms : job->end_deadline_ms;
     }
     uint64_t deadline_ms = MIN(restart_deadline(job), job->root_deadline_ms);
+    deadline_ms = MIN(deadline_ms, job->absentee_deadline_ms);
     return MIN(deadline_ms,
                job->inquiry.phase == INQUIRY_NONE ? job->watch_ms : job->inquiry.deadline_ms);
 }

@@ -60,12 +60,20 @@ static void recall(struct job *job, struct instance *instance, uint64_t grace_ms
     instance_enter(job, instance, INSTANCE_WAITING);
 }
 
-static void begin_restart(struct job *job, bool stepped)
+/* Neither the back-off nor the time to save counts as a restart's being late. */
+static uint64_t deadline_after(const struct job *job, const struct backoff *backoff,
+                               uint64_t grace_ms)
+{
+    uint64_t saved_ms = job->now_ms + (job->supervised ? grace_ms : 0);
+    return MAX(backoff->start_ms, saved_ms) + job->rules->restart_timeout_ms;
+}
+
+static void begin_restart(struct job *job, bool stepped, uint64_t grace_ms)
 {
     failure_forget(job);
     inquiry_close(job);
     backoff_advance(&job->backoff, job, stepped, job->round_ms);
-    job->restart_deadline_ms = job->backoff.start_ms + job->rules->restart_timeout_ms;
+    job->restart_deadline_ms = deadline_after(job, &job->backoff, grace_ms);
     job->status = JOB_RESTARTING;
     job->relaunched = false;
     job->told = 0;
@@ -80,7 +88,7 @@ void restart_job(struct job *job, uint64_t grace_ms, const char *why)
     }
     job->restarts++;
     job->uncounted = false;
-    begin_restart(job, stepped);
+    begin_restart(job, stepped, grace_ms);
 }
 
 void restart_await_launcher(struct job *job)
@@ -94,7 +102,7 @@ void restart_await_launcher(struct job *job)
         }
     }
     job->uncounted = true;
-    begin_restart(job, true);
+    begin_restart(job, true, 0);
     if (job_retries(job) == RETRIES_SPENT) {
         job->restart_deadline_ms = MIN(job->restart_deadline_ms, job->now_ms + LAST_TRY_WAIT_MS);
     }
@@ -105,7 +113,7 @@ void restart_instance(struct job *job, struct instance *instance, uint64_t grace
 {
     recall(job, instance, grace_ms, why);
     backoff_advance(&instance->backoff, job, instance->sample.steps > 0, instance->started_ms);
-    instance->restart_deadline_ms = instance->backoff.start_ms + job->rules->restart_timeout_ms;
+    instance->restart_deadline_ms = deadline_after(job, &instance->backoff, grace_ms);
     job->scan_ms = job->now_ms;
 }
 

@@ -201,6 +201,7 @@ struct job {
     size_t trainers_busy; /* training instances that have yet to end */
     size_t trainers_done;
     size_t trainers_expected; /* preload only: by the launcher's variables */
+    uint64_t absentee_deadline_ms;
     bool leader_done;
 
     int restarts;         /* of the whole job, whoever asked for them */

@@ -119,3 +119,16 @@ def test_a_rank_that_calls_exec_is_still_that_rank(sandbox):
     sandbox.touch("go")
     assert (rank.wait(), job.wait()) == (0, 0)
     assert job.incidents == []
+
+
+def test_a_node_whose_coordinator_is_gone_ends_its_servers_and_leaves(sandbox):
+    job = sandbox.coordinator("--job-restart-timeout=1")
+    command = shell(f"[ $AIMASTER_ROLE = ps ] && exec sleep 10240; {WAITER[2]}")
+    flags = f"--coordinator {job.address} --role ps=1 --role worker=1"
+    node = sandbox.run(flags, command, run_dir="node")
+    node.wait_mark("started.worker-0.0")
+    job.signal(signal.SIGKILL)
+    sandbox.touch("go")
+    assert node.wait() == 0
+    assert "does not answer" in messages(node)
+    sandbox.wait_until_empty()

@@ -269,6 +269,16 @@ Test(launcher, one_that_restarts_its_own_ranks_is_left_to_do_it)
     sim_free(sim);
 }
 
+Test(launcher, one_that_exits_0_has_succeeded_but_a_hidden_failure_is_told)
+{
+    struct sim *sim = start_launcher(1);
+    sim_rank_end(sim, "worker-0", 0, 1, &BUG);
+    sim_exit(sim, "worker-0", 0, NULL);
+    expect_trace(sim, "0.0 warning: worker-0 exited 0\n"
+                      "0.0 Succeeded 0\n");
+    sim_free(sim);
+}
+
 Test(launcher, a_ranks_own_error_outranks_the_launchers_account)
 {
     struct sim *sim = start_launcher(3);

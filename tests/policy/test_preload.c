@@ -19,8 +19,21 @@ Test(preload, the_job_succeeds_when_all_its_ranks_have_and_the_coordinator_exits
     sim_run_for(sim, SECONDS(5));
     sim_attach(sim, 1, 2, RETRIES_LEFT);
     sim_exit(sim, "worker-1", 0, NULL);
-    expect_trace(sim, "5.0 Succeeded 0\n"
+    expect_trace(sim, "0.0 1 of 2 ranks have attached and finished\n"
+                      "5.0 Succeeded 0\n"
                       "5.0 exit\n");
+    sim_free(sim);
+}
+
+Test(preload, ranks_that_never_attach_are_not_waited_for_for_ever)
+{
+    struct sim *sim = sim_start_preload("--job-restart-timeout=60");
+    sim_attach(sim, 0, 2, RETRIES_LEFT);
+    sim_exit(sim, "worker-0", 0, NULL);
+    sim_run_for(sim, SECONDS(61));
+    expect_trace(sim, "0.0 1 of 2 ranks have attached and finished\n"
+                      "60.0 Failed 1\n"
+                      "60.0 exit\n");
     sim_free(sim);
 }
 

@@ -50,8 +50,8 @@ Test(restart, the_wait_for_a_rank_that_cannot_be_killed_is_bounded_and_names_its
     sim_exit(sim, "worker-1", 9, &ECC);
     sim_run_for(sim, SECONDS(100));
     expect_trace(sim, "0.0 failure worker-1: restart_job\n"
-                      "91.0 worker-0 cannot be killed: its processes are still on node-a\n"
-                      "91.0 Failed 9\n");
+                      "92.0 worker-0 cannot be killed: its processes are still on node-a\n"
+                      "92.0 Failed 9\n");
     expect_reason(sim, "worker-0 on node-a cannot be killed (--job-restart-timeout=60)");
     sim_free(sim);
 }
@@ -63,7 +63,7 @@ Test(restart, instances_that_do_not_start_fail_the_job)
     sim_exit(sim, "worker-1", 9, &ECC);
     sim_run_for(sim, SECONDS(1801));
     expect_trace(sim, "0.0 failure worker-1: restart_job\n"
-                      "1800.0 Failed 9\n");
+                      "1801.0 Failed 9\n");
     expect_reason(sim, "has not started");
     sim_free(sim);
 }
@@ -76,7 +76,7 @@ Test(restart, the_timeout_holds_for_one_instance_too)
     sim_exit(sim, "worker-1", 9, &ECC);
     sim_run_for(sim, SECONDS(6));
     expect_trace(sim, "0.0 failure worker-1: restart_instance\n"
-                      "5.0 Failed 9\n");
+                      "6.0 Failed 9\n");
     sim_free(sim);
 }
 
@@ -93,7 +93,18 @@ Test(restart, a_request_gets_the_full_grace_and_costs_no_limit)
     sim_free(sim);
 }
 
-Test(restart, nor_does_a_request_for_one_instance)
+Test(restart, the_time_to_save_is_not_counted_as_lateness)
+{
+    struct sim *sim = sim_start("worker=1", "--job-restart-timeout=2");
+    BEHAVE(sim, "*", .dying_ms = SECONDS(20));
+    cr_assert_null(sim_restart(sim, NULL));
+    sim_run_for(sim, SECONDS(60));
+    expect_trace(sim, "0.0 restarting the job on request\n");
+    cr_assert_eq(sim_job(sim)->status, JOB_RUNNING);
+    sim_free(sim);
+}
+
+Test(restart, a_request_for_one_instance_costs_no_limit)
 {
     struct sim *sim =
         sim_start("worker=2", "--job-execution-mode=Async --max-num-of-instance-restart=1");
