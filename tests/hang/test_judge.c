@@ -144,17 +144,25 @@ Test(judge, a_skipped_collective)
          "worker-1 (rank 1, node-b) is in all_reduce #413, unlike the other ranks; "
          "2 ranks wait for it\n"
          "ranks 0, 2 are in barrier #1\n"
-         "a rank has skipped a call, or finished its inputs while others still communicated");
+         "ranks 0, 2 finished their inputs while others still communicated, or skipped a call");
     blames(WAITS ";" WAITS ";" LAGS "barrier=1/0;" WAITS, "collective_mismatch 2");
     says(WAITS ";" LAGS "barrier=1/0;" WAITS ";" LAGS "barrier=1/0",
          "ranks wait for each other in different calls; the evidence names no culprit\n"
          "ranks 0, 2 are in all_reduce #413\n"
          "ranks 1, 3 are in barrier #1\n"
-         "a rank has skipped a call, or finished its inputs while others still communicated");
+         "ranks 1, 3 finished their inputs while others still communicated, or skipped a call");
     blames("recv>1=1/0; recv>0=1/0", "collective_mismatch");
     blames(IN("barrier") ";" IN("all_reduce") ";" IN("barrier"), "collective_mismatch 1");
     blames(IN("barrier") ";" IN("all_reduce"), "collective_mismatch");
     blames(IN("recv") ";" IN("send") ";" IN("recv"), "unknown");
+}
+
+Test(judge, commands_that_never_attach_go_by_name_and_by_what_they_called)
+{
+    says("unattached env:0 c:libc.so.6:0xcf503 c:libc.so.6:nanosleep c:sleep:0x64ae;"
+         "unattached env:1 c:libc.so.6:0xcf503 c:libc.so.6:nanosleep c:sleep:0x64ae",
+         "the evidence names no culprit\n"
+         "worker-0, worker-1 are sleeping, at nanosleep in libc.so.6");
 }
 
 Test(judge, only_the_cycle_votes)

@@ -9,8 +9,9 @@ import sys
 import time
 from pathlib import Path
 
-import psutil
 import pytest
+
+from harness import proc_status, read
 
 BUILD = Path(os.environ.get("AIMASTER_BUILD_DIR", "build")).resolve()
 TAKE = BUILD / "tests/bin/take"
@@ -57,8 +58,12 @@ def take_when(expected, *subjects):
         time.sleep(0.1)
 
 
-def await_status(process, status):
-    eventually(lambda: process.status() == status)
+def await_status(process, states):
+    eventually(lambda: proc_status(process.pid, "State") in set(states))
+
+
+def children(process):
+    return read(f"/proc/{process.pid}/task/{process.pid}/children").split()
 
 
 @pytest.fixture
@@ -66,7 +71,7 @@ def start():
     started = []
 
     def run(*command, wait=True, **options):
-        process = psutil.Popen(
+        process = subprocess.Popen(
             command,
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
@@ -100,28 +105,30 @@ def test_identical_processes_are_grouped_after_the_odd_one(start):
 def test_two_sleep_commands_have_no_culprit(start):
     sleepers = [start("sleep", "3600", wait=False) for _ in range(2)]
     for sleeper in sleepers:
-        await_status(sleeper, psutil.STATUS_SLEEPING)
-    assert take(*(sleeper.pid for sleeper in sleepers)).startswith("unknown 00000000 []")
+        await_status(sleeper, "S")
+    text = take_when(["nanosleep in libc"], *(sleeper.pid for sleeper in sleepers))
+    assert text.startswith("unknown 00000000 []")
+    assert re.search(r"are sleeping, at \w*nanosleep in libc", text)
 
 
 @pytest.mark.parametrize("mode", ["sleep", "spin"])
 def test_a_stopped_process_is_read_and_stays_stopped(start, mode):
     stopped, other = start(TARGET, mode), start(TARGET, mode)
     take_when([f"  {mode}_for_ever in hang_target\n"], f"s{stopped.pid}")
-    stopped.suspend()
+    stopped.send_signal(signal.SIGSTOP)
     assert os.WIFSTOPPED(os.waitpid(stopped.pid, os.WUNTRACED)[1])
     text = take(f"s{other.pid}", f"s{stopped.pid}")
     assert re.match(rf"stopped_rank \w+ \[1\]\n.*\n  {mode}_for_ever in hang_target\n", text)
-    await_status(stopped, psutil.STATUS_STOPPED)
+    await_status(stopped, "T")
     assert os.waitpid(stopped.pid, os.WNOHANG | os.WUNTRACED | os.WCONTINUED) == (0, 0)
-    stopped.resume()
-    eventually(lambda: stopped.status() != psutil.STATUS_STOPPED)
+    stopped.send_signal(signal.SIGCONT)
+    await_status(stopped, "RS")
 
 
 def test_a_thread_in_state_d_is_not_waited_for(start):
     target = start(TARGET, "kernel")
-    eventually(target.children)
-    await_status(target, psutil.STATUS_DISK_SLEEP)
+    eventually(lambda: children(target))
+    await_status(target, "D")
     text = take(target.pid)
     assert "in uninterruptible sleep" in text
     assert "clone in libc" in text
@@ -169,8 +176,8 @@ def test_a_seccomp_filter_is_explained(start):
 
 def test_without_the_right_to_trace_the_state_still_names_the_culprit(start):
     stopped, other = start(TARGET, "private"), start(TARGET, "private")
-    stopped.suspend()
-    await_status(stopped, psutil.STATUS_STOPPED)
+    stopped.send_signal(signal.SIGSTOP)
+    await_status(stopped, "T")
     text = take(
         f"s{stopped.pid}",
         f"s{other.pid}",
@@ -186,7 +193,8 @@ def test_without_the_right_to_trace_the_state_still_names_the_culprit(start):
 def test_a_process_that_has_ended(start):
     target = start(TARGET, "sleep")
     target.kill()
-    eventually(lambda: target.status() == psutil.STATUS_ZOMBIE and target.num_threads() == 1)
+    await_status(target, "Z")
+    eventually(lambda: proc_status(target.pid, "Threads") == "1")
     assert "it has ended" in take(target.pid)
 
 
@@ -206,10 +214,10 @@ def test_python_is_read_running_or_stopped(start, mode, comment):
     text = take_when([location], target.pid)
     assert text.index("  Python:") < text.index("  native:")
     assert ("holding the GIL" in text) == (mode == "hold_gil")
-    target.suspend()
-    await_status(target, psutil.STATUS_STOPPED)
+    target.send_signal(signal.SIGSTOP)
+    await_status(target, "T")
     assert location in take(target.pid)
-    await_status(target, psutil.STATUS_STOPPED)
+    await_status(target, "T")
 
 
 def test_the_thread_that_keeps_python_from_exiting_is_shown(start):
@@ -233,7 +241,7 @@ def bare_python(start, tmp_path):
     python = tmp_path / "python3"
     python.symlink_to(Path(sys.executable).resolve())
     target = start(python, SCRIPT, "sleep", env={})
-    await_status(target, psutil.STATUS_SLEEPING)
+    await_status(target, "S")
     return target
 
 
@@ -283,7 +291,7 @@ def job(start, pytorch, tmp_path):
         ]
         for rank in ranks:
             assert rank.stdout.readline() == b"ready\n"
-        return [",".join(str(p.pid) for p in (rank, *rank.children())) for rank in ranks]
+        return [",".join([str(rank.pid), *children(rank)]) for rank in ranks]
 
     return run
 

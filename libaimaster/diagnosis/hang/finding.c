@@ -220,7 +220,8 @@ static void add_side(const struct suspect *sample, struct names *names, struct h
                sample->process ? task_state_name(sample->process->state) : "silent");
     }
     free(call);
-    if (frame) {
+    /* Where an interpreter has got to in its shutdown says nothing. */
+    if (frame && (frame->line > 0 || state == SUBJECT_ALIVE)) {
         append(&text, ", at ");
         add_frame(out, text, frame);
     } else {
@@ -265,6 +266,32 @@ static void add_bystanders(const struct report *report)
     }
 }
 
+static bool is_in_barrier(const struct suspect *suspect)
+{
+    const char *kind = suspect->call ? suspect->call->kind : frames_collective(suspect->process);
+    return kind && (strcmp(kind, "barrier") == 0 || strcmp(kind, "MPI_Barrier") == 0);
+}
+
+/* A rank that is out of inputs and in a last barrier has the very counters of
+ * one that skipped a call, so both readings are given. */
+static char *explain_mismatch(const struct suspects *suspects)
+{
+    struct names early = {0};
+    ARRAY_EACH (suspect, *suspects) {
+        if (is_in_barrier(suspect) && (suspect->in_cycle || !suspect->call)) {
+            ARRAY_PUSH(early, suspect_name(suspect));
+        }
+    }
+    if (!early.count) {
+        return alloc_copy("a rank has skipped a call, or makes its calls in another order");
+    }
+    char *text = names_list(&early);
+    append(&text, " finished %s inputs while others still communicated, or skipped a call",
+           early.count > 1 ? "their" : "its");
+    free(early.items);
+    return text;
+}
+
 static void add_advice(const struct report *report)
 {
     struct hang_finding *out = report->out;
@@ -272,8 +299,7 @@ static void add_advice(const struct report *report)
         ARRAY_PUSH(out->details, alloc_copy("uneven inputs: give every rank the same number of "
                                             "batches, or use DDP's join()"));
     } else if (report->ruling == RULING_MISMATCH) {
-        ARRAY_PUSH(out->details, alloc_copy("a rank has skipped a call, or finished its inputs "
-                                            "while others still communicated"));
+        ARRAY_PUSH(out->details, explain_mismatch(report->suspects));
     }
     if (report->suspects->unseen) {
         ARRAY_PUSH(out->details, alloc_printf("there is no evidence from %zu of the job's ranks",

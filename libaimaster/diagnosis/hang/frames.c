@@ -236,7 +236,7 @@ static const struct evidence_frame *python_location(const struct evidence_proces
     return frame || !python->count ? frame : python->items;
 }
 
-const struct evidence_frame *frames_location(const struct evidence_process *process)
+static const struct evidence_frame *exact_location(const struct evidence_process *process)
 {
     const struct evidence_frame *frame = python_location(process);
     if (frame) {
@@ -251,6 +251,25 @@ const struct evidence_frame *frames_location(const struct evidence_process *proc
     }
     frame = innermost(&native, is_program);
     return frame ? frame : native.items;
+}
+
+static bool is_offset(const struct evidence_frame *frame)
+{
+    return strncmp(evidence_text(frame->function), "0x", 2) == 0;
+}
+
+/* An offset in a stripped program tells a person nothing; what it called does. */
+const struct evidence_frame *frames_location(const struct evidence_process *process)
+{
+    const struct evidence_frame *frame = exact_location(process);
+    if (!frame || python_location(process)) {
+        return frame;
+    }
+    const struct evidence_frame *named = frame;
+    while (is_offset(named) && named > main_thread(process)->native.items) {
+        named--;
+    }
+    return is_offset(named) ? frame : named;
 }
 
 const struct evidence_frame *frames_child_location(const struct evidence_process *process)
@@ -279,7 +298,7 @@ uint64_t frames_place(const struct evidence_process *process)
     frame = frame ? frame : python_location(process);
     /* Native code that runs is somewhere else at every look. */
     if (!frame && thread->state != TASK_RUNNING) {
-        frame = frames_location(process);
+        frame = exact_location(process);
     }
     /* No line, as a loop has several; no directory, as each node may have its own. */
     const char *file = frame ? base_name(frame->file) : "";

@@ -86,6 +86,19 @@ static void add_absent_ranks(struct suspects *suspects, size_t attached,
     }
 }
 
+/* $RANK is set for any command. It means something only if some process acts as a rank. */
+static void forget_unused_ranks(struct suspects *suspects)
+{
+    ARRAY_EACH (suspect, *suspects) {
+        if (suspect->attached || suspect->activity == ACTIVITY_WAITING) {
+            return;
+        }
+    }
+    ARRAY_EACH (suspect, *suspects) {
+        suspect->rank = -1;
+    }
+}
+
 static int compare_texts(const void *a, const void *b)
 {
     return strcmp(*(const char *const *)a, *(const char *const *)b);
@@ -120,6 +133,7 @@ void suspects_find(const struct evidence *evidence, struct suspects *out)
         }
     }
     free(instances);
+    forget_unused_ranks(out);
     sort(out);
     out->unseen = (size_t)world_size > out->count ? (size_t)world_size - out->count : 0;
 }
