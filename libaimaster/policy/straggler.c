@@ -3,8 +3,8 @@
 #include "policy/internal.h"
 
 #define ROUND_MS SECONDS(2)
-#define ROUND_STEPS 8   /* a round waits until every rank has taken this many */
-#define SLOW_ROUNDS 5   /* in a row, before a rank is reported */
+#define ROUND_STEPS 15  /* as many as a median is of, so that no step counts in two rounds */
+#define SLOW_ROUNDS 10  /* in a row; with uneven steps, five come by chance every hour */
 #define SLOW_RATIO 1.25 /* over the median rank */
 #define LEAST_COST 0.05 /* of the job's time */
 

@@ -17,13 +17,13 @@ Test(straggler, one_that_stays_slow_is_reported_with_its_cost_and_never_restarte
     struct sim *sim = start_training("--enable-job-restart --enable-job-hang-detection");
     BEHAVE(sim, "worker-2", .stepping = true, .outside_us = 90000);
     sim_run_for(sim, SECONDS(100));
-    expect_trace(sim, "10.0 straggler: worker-2 (rank 2\n");
+    expect_trace(sim, "20.0 straggler: worker-2 (rank 2\n");
     const struct rank *rank = job_find(sim_job(sim), "worker-2")->ranks.items;
     cr_assert_float_eq(rank->slowdown, 1.5, 1e-9);
     cr_assert_float_eq(rank->cost, 0.3, 1e-9);
     BEHAVE(sim, "worker-2", .stepping = true, .outside_us = 60000);
     sim_run_for(sim, SECONDS(100));
-    expect_trace(sim, "110.0 worker-2 (rank 2) keeps up with its peers again\n");
+    expect_trace(sim, "120.0 worker-2 (rank 2) keeps up with its peers again\n");
     sim_free(sim);
 }
 
@@ -34,6 +34,22 @@ Test(straggler, a_passing_slowness_is_not)
         BEHAVE(sim, "worker-2", .stepping = true, .outside_us = 90000);
         sim_run_for(sim, SECONDS(8));
         BEHAVE(sim, "worker-2", .stepping = true, .outside_us = 60000);
+        sim_run_for(sim, SECONDS(2));
+    }
+    expect_trace(sim, "");
+    sim_free(sim);
+}
+
+/* The medians of a job whose samples differ widely in size are this far apart by chance. */
+Test(straggler, nor_hours_of_uneven_steps)
+{
+    struct sim *sim = start_training("");
+    unsigned short seed[3] = {1, 2, 3};
+    for (int round = 0; round < 3 * 1800; round++) {
+        ARRAY_EACH (instance, sim_job(sim)->instances) {
+            BEHAVE(sim, (*instance)->name, .stepping = true,
+                   .outside_us = 42000 + nrand48(seed) % 36000);
+        }
         sim_run_for(sim, SECONDS(2));
     }
     expect_trace(sim, "");
