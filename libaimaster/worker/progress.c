@@ -80,6 +80,14 @@ void progress_finish(void)
     }
 }
 
+void progress_resume(void)
+{
+    struct page *page = rank_page_if_attached();
+    if (page) {
+        page->finished = 0;
+    }
+}
+
 static void write_error(struct page *page, const char *text, enum aimaster_verdict verdict)
 {
     size_t size = strlen(text) + 1;

@@ -15,8 +15,12 @@ void progress_activity(void);
 
 void progress_set_serving(bool serving);
 
-/* The program's main script has ended. That is no finish while an error stands. */
+/* The program's main script has ended, or it has left its peers. That is no
+ * finish while an error stands. */
 void progress_finish(void);
+
+/* It joins its peers again. */
+void progress_resume(void);
 
 /* Keeps the end of an uncaught exception's traceback, unless a report with a
  * verdict stands. */

@@ -101,6 +101,7 @@ static py_object *attach(py_object *module, py_object *args)
         return NULL;
     }
     rank_attach(rank < 0 ? -1 : rank, world_size < 1 ? -1 : world_size);
+    progress_resume();
     return none();
 }
 

@@ -28,7 +28,14 @@ def on_new_group(args: "Args", kwargs: "Keywords") -> None:
         native.begin_group(name, size, struct.pack(f"{len(ranks)}i", *ranks))
 
 
+def on_destroy_process_group(args: "Args", kwargs: "Keywords") -> None:
+    """Training is over, unless this is one group of several, or the clean-up after an error."""
+    if argument(args, kwargs, 0, "group") is None and sys.exc_info()[0] is None:
+        native.finish()
+
+
 def watch_distributed(c10d: "Any") -> None:
+    observe(c10d, "destroy_process_group", before=on_destroy_process_group)
     observe(c10d, "init_process_group", before=on_init_process_group)
     observe(c10d, "_new_process_group_helper", on_new_group, native.end_group, native.end_group)
 

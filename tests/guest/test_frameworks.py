@@ -52,6 +52,12 @@ def test_spawned_ranks_attach_with_their_arguments_and_leave_their_error(agent, 
 
 
 @pytest.mark.pytorch
+def test_leaving_the_group_of_all_ranks_is_a_finish(agent, pytorch):
+    process = agent.run([pytorch, PROGRAMS / "torch_leave.py"], {"GLOO_SOCKET_IFNAME": "lo"})
+    assert process.stdout.splitlines() == ["subgroup 0", "all 1", "joined again 0", "error 0"]
+
+
+@pytest.mark.pytorch
 def test_torchrun_itself_does_not_attach(agent, pytorch):
     launcher = [
         pytorch,
