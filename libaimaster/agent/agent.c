@@ -7,9 +7,9 @@
 
 #include "agent/internal.h"
 
-#define GUEST_IDLE_MS 500        /* with no rank left, after which we leave */
-#define GUEST_UNWELCOMED_MS 2000 /* the same while a dead rank is still untold */
-#define NO_ANSWER_MS SECONDS(3)  /* from a coordinator that should end the job */
+#define GUEST_IDLE_MS 500 /* with no rank left, after which we leave */
+
+#define NO_ANSWER_MS SECONDS(3) /* from a coordinator that should end the job */
 
 uint64_t agent_now(struct agent *agent)
 {
@@ -64,6 +64,26 @@ static void on_stop_signal(struct agent *agent, int signal)
     stop_all(agent, query.signal);
 }
 
+static void signal_job(const struct agent *agent, int signal)
+{
+    const struct attempt *attempt;
+    DL_FOREACH (agent->attempts, attempt) {
+        proc_signal_descendants(attempt->keeper, signal);
+    }
+    if (agent->coordinator_pid > 0) {
+        kill(agent->coordinator_pid, signal);
+    }
+}
+
+/* The instances are in other sessions, which Ctrl-Z does not reach. Their
+ * keepers stay awake, in case we are killed meanwhile. */
+static void suspend(const struct agent *agent)
+{
+    signal_job(agent, SIGSTOP);
+    raise(SIGSTOP);
+    signal_job(agent, SIGCONT);
+}
+
 static void reap(struct agent *agent)
 {
     int status;
@@ -87,6 +107,8 @@ static void on_signal(evutil_socket_t signal, short what, void *data)
     struct agent *agent = data;
     if (signal == SIGCHLD) {
         reap(agent);
+    } else if (signal == SIGTSTP) {
+        suspend(agent);
     } else if (signal == SIGUSR1 || signal == SIGUSR2) {
         attach_accept(agent);
         struct attempt *attempt;
@@ -183,10 +205,13 @@ static void consider_leaving_job(struct agent *agent, uint64_t now_ms)
 
 static void consider_leaving_guests(struct agent *agent, uint64_t now_ms)
 {
-    uint64_t patience_ms = agent->welcomed ? GUEST_IDLE_MS : GUEST_UNWELCOMED_MS;
+    uint64_t patience_ms = agent->welcomed ? GUEST_IDLE_MS : UNTOLD_MS;
     if (now_ms - agent->busy_ms >= (agent->finished ? TICK_MS : patience_ms) &&
         !agent->examinations) {
-        agent_exit(agent, 0);
+        attach_stop_listening(agent);
+        if (!agent->callers && agent->busy_ms < now_ms) {
+            agent_exit(agent, 0);
+        }
     }
 }
 
@@ -232,7 +257,7 @@ static void collect_coordinator(struct agent *agent)
 
 static void loop(struct agent *agent)
 {
-    static const int numbers[] = {SIGCHLD, SIGINT, SIGTERM, SIGUSR1, SIGUSR2, SIGHUP};
+    static const int numbers[] = {SIGCHLD, SIGINT, SIGTERM, SIGUSR1, SIGUSR2, SIGHUP, SIGTSTP};
     struct event *events[COUNT_OF(numbers)];
     struct sigaction hangup;
     sigaction(SIGHUP, NULL, &hangup);

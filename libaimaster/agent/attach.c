@@ -95,9 +95,11 @@ static void forget_guests(struct agent *agent, const char *instance)
         relaunched |= attempt->tenure == TENURE_GUEST && ended_badly(attempt->members);
     }
     DL_FOREACH_SAFE (agent->attempts, attempt, next) {
+        bool replaced = relaunched || attempt->tenure == TENURE_REMOTE ||
+                        strcmp(attempt->instance, instance) == 0;
+        bool stale = agent_now(agent) - attempt->alive_ms >= UNTOLD_MS;
         if (attempt->tenure != TENURE_OWN && attempt->gone &&
-            (relaunched || !agent->welcomed || attempt->tenure == TENURE_REMOTE ||
-             strcmp(attempt->instance, instance) == 0)) {
+            (agent->welcomed ? replaced : stale)) {
             attempt_free(attempt);
         }
     }
@@ -170,6 +172,7 @@ static bool take_page(struct agent *agent, struct page *page, int stderr_fd, pid
     if (swap_page(agent, page, pid)) {
         return false;
     }
+    agent->busy_ms = agent_now(agent);
     members_poll(agent); /* the death of the one that it replaces comes first */
     struct environment variables = identity_variables(page);
     struct attempt *attempt = choose_attempt(agent, page, &variables, pid);
@@ -304,14 +307,26 @@ bool attach_listen(struct agent *agent)
     return true;
 }
 
+/* A rank that comes after the shutdown starts another agent. One that came just
+ * before it is still ours. */
+void attach_stop_listening(struct agent *agent)
+{
+    if (agent->listener >= 0) {
+        shutdown(agent->listener, SHUT_RDWR);
+        attach_accept(agent);
+        event_free(agent->knock);
+        close(agent->listener);
+        agent->listener = -1;
+    }
+}
+
 void attach_close(struct agent *agent)
 {
+    attach_stop_listening(agent);
     struct caller *caller;
     struct caller *next;
     DL_FOREACH_SAFE (agent->callers, caller, next) {
         hang_up(caller);
     }
-    event_free(agent->knock);
-    close(agent->listener);
     free(agent->socket_name);
 }

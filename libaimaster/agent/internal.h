@@ -14,6 +14,9 @@
 /* A coordinator that answers no ping for this long is not there. */
 #define UNHEARD_MS SECONDS(15)
 
+/* How long a dead rank's story is kept for a coordinator that has yet to answer. */
+#define UNTOLD_MS SECONDS(2)
+
 /* A process that has handed its page over. */
 struct member {
     struct member *prev, *next;
@@ -71,6 +74,7 @@ struct attempt {
     struct member *members;
     struct progress progress;
     uint64_t oom_kills; /* the cgroup's count when it began */
+    uint64_t alive_ms;  /* not our own: when it was last seen */
     bool refused;
     bool gone;
 
@@ -178,6 +182,7 @@ void stop_pass_signal(struct attempt *attempt, int signal);
 /* attach.c */
 bool attach_listen(struct agent *agent);
 void attach_accept(struct agent *agent);
+void attach_stop_listening(struct agent *agent);
 void attach_close(struct agent *agent);
 
 /* member.c: takes the page and the descriptor. */

@@ -100,7 +100,7 @@ static void watch(pid_t first)
             if (first > 0) {
                 kill(-first, SIGKILL); /* at once and race-free, for most of the tree */
             }
-            proc_kill_descendants(getpid());
+            proc_signal_descendants(getpid(), SIGKILL);
         }
         poll(waits, killing ? 1 : 2, killing || waits[0].fd < 0 ? KILL_AGAIN_MS : -1);
         killing |= waits[1].revents != 0;

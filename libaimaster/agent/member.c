@@ -193,6 +193,7 @@ static void look(struct attempt *attempt, uint64_t lease_ms)
     }
     progress_read(attempt);
     if (attempt->tenure != TENURE_OWN) {
+        attempt->alive_ms = attempt->gone ? attempt->alive_ms : agent_now(attempt->agent);
         attempt->gone = !alive;
     }
 }

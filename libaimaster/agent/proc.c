@@ -183,12 +183,12 @@ struct processes proc_tree(const struct processes *scan, pid_t root)
     return tree;
 }
 
-void proc_kill_descendants(pid_t root)
+void proc_signal_descendants(pid_t root, int signal)
 {
     struct processes scan = proc_scan();
     struct processes tree = proc_tree(&scan, root);
     ARRAY_EACH (process, tree) {
-        kill(process->pid, SIGKILL);
+        kill(process->pid, signal);
     }
     free(tree.items);
     free(scan.items);

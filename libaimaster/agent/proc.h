@@ -42,8 +42,7 @@ struct processes proc_scan(void);
 /* The descendants of `root` in a scan, parents before children. free() the items. */
 struct processes proc_tree(const struct processes *scan, pid_t root);
 
-/* Sends SIGKILL to every descendant of `root`. */
-void proc_kill_descendants(pid_t root);
+void proc_signal_descendants(pid_t root, int signal);
 
 struct traffic {
     uint64_t bytes;        /* through read and write calls */

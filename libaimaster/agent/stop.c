@@ -129,13 +129,20 @@ static void kill_all(struct attempt *attempt)
     }
 }
 
-/* A program that polls aimaster_should_stop needs no handler, and would die of the signal. */
-static bool would_rather_ask(const struct attempt *attempt, const struct process *target,
-                             int signal)
+/* A script's background jobs start with SIGINT ignored, and few trainers expect SIGHUP. */
+static int signal_for(const struct process *target, int signal)
+{
+    bool heard = proc_handles(target, signal) && !proc_ignores(target, signal);
+    return !heard && (proc_ignores(target, signal) || proc_handles(target, SIGTERM)) ? SIGTERM
+                                                                                     : signal;
+}
+
+/* Whether it can save: by a handler, or by polling aimaster_should_stop. */
+static bool is_prepared(const struct attempt *attempt, const struct process *target, int signal)
 {
     const struct member *member;
     DL_SEARCH_SCALAR(attempt->members, member, process.pid, target->pid);
-    return member && member->page->polls_stop && !proc_handles(target, signal);
+    return proc_handles(target, signal_for(target, signal)) || (member && member->page->polls_stop);
 }
 
 static void ask_to_stop(struct attempt *attempt, int signal)
@@ -144,18 +151,28 @@ static void ask_to_stop(struct attempt *attempt, int signal)
         note_strays(attempt);
     }
     struct member *member;
+    bool has_ranks = false;
     DL_FOREACH (attempt->members, member) {
         member->page->stop_requested = 1;
+        has_ranks |= !member->ended;
     }
-    attempt->signalled = find_targets(attempt, signal);
-    ARRAY_EACH (target, attempt->signalled) {
-        /* A script's background jobs start with SIGINT ignored. */
-        int heard = proc_ignores(target, signal) ? SIGTERM : signal;
-        if (!would_rather_ask(attempt, target, heard)) {
-            kill(target->pid, heard);
+    /* While one rank saves, another's death would make their launcher kill it. */
+    struct processes targets = find_targets(attempt, signal);
+    bool saving = false;
+    ARRAY_EACH (target, targets) {
+        saving |= has_ranks && is_prepared(attempt, target, signal);
+    }
+    ARRAY_EACH (target, targets) {
+        int chosen = signal_for(target, signal);
+        if (!saving || proc_handles(target, chosen)) {
+            kill(target->pid, chosen);
         }
-        kill(target->pid, SIGCONT); /* a stopped process cannot act on a signal */
+        if (!saving || is_prepared(attempt, target, signal)) {
+            kill(target->pid, SIGCONT); /* a stopped process cannot act on a signal */
+            ARRAY_PUSH(attempt->signalled, *target);
+        }
     }
+    free(targets.items);
 }
 
 void stop_attempt(struct attempt *attempt, int signal, uint64_t grace_ms, const char *reason)

@@ -111,7 +111,8 @@ void console_show(struct console *console, int fd, const void *speaker, const ch
         add(screen, "\n", 1, false);
     }
     bool only_ends = size == 1 && (bytes[0] == '\n' || bytes[0] == '\r');
-    if (!continues || (screen->returned && !only_ends)) {
+    bool only_returns = size == 1 && bytes[0] == '\r';
+    if (continues ? screen->returned && !only_ends : !only_returns) {
         add(screen, prefix, strlen(prefix), false);
     }
     add(screen, bytes, size, false);

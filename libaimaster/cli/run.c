@@ -127,7 +127,7 @@ struct site {
 };
 
 /* The port comes first, so that a refusal leaves no directory behind. */
-static bool claim_site(const struct options *options, struct site *site, char **error)
+static bool claim_site(const struct options *options, bool agent, struct site *site, char **error)
 {
     site->listener = -1;
     const char *listen = options->listen ? options->listen : "127.0.0.1:0";
@@ -135,7 +135,7 @@ static bool claim_site(const struct options *options, struct site *site, char **
     if (!options->coordinator && (site->listener = address_listen(&site->address, error)) < 0) {
         return false;
     }
-    return run_dir_open(options->run_dir, !options->coordinator, &site->run_dir, error);
+    return run_dir_open(options->run_dir, !options->coordinator, agent, &site->run_dir, error);
 }
 
 static int coordinate(const struct options *options, struct site *site, bool embedded)
@@ -159,12 +159,12 @@ static pid_t fork_coordinator(const struct options *options, struct site *site)
     if (pid == 0) {
         setsid();
         prctl(PR_SET_PDEATHSIG, SIGKILL);
+        run_dir_unlock(&site->run_dir, USER_AGENT);
         self_retitle("aim-coordinator", site->run_dir.path);
         _exit(getppid() == parent ? coordinate(options, site, true) : 1);
     }
     close(site->listener);
-    close(site->run_dir.lock);
-    site->run_dir.lock = -1;
+    run_dir_unlock(&site->run_dir, USER_COORDINATOR);
     return pid;
 }
 
@@ -206,7 +206,7 @@ int run_command(struct options *options)
     hold_signals();
     struct site site;
     char *preload = find_preload(&error);
-    if (!preload || !claim_site(options, &site, &error)) {
+    if (!preload || !claim_site(options, true, &site, &error)) {
         free(preload);
         return complain(EXIT_USAGE, error);
     }
@@ -235,6 +235,6 @@ int coordinator_command(struct options *options)
     hold_signals();
     struct site site;
     char *error = NULL;
-    return claim_site(options, &site, &error) ? coordinate(options, &site, false)
-                                              : complain(EXIT_USAGE, error);
+    return claim_site(options, false, &site, &error) ? coordinate(options, &site, false)
+                                                     : complain(EXIT_USAGE, error);
 }

@@ -1,7 +1,9 @@
 #include "coordinator/run_dir.h"
 
+#include <dirent.h>
 #include <errno.h>
 #include <fcntl.h>
+#include <fnmatch.h>
 #include <stdio.h>
 #include <string.h>
 #include <sys/stat.h>
@@ -11,7 +13,7 @@
 #include "base/alloc.h"
 #include "coordinator/report.h"
 
-#define LOCK_NAME "coordinator.lock"
+#define LOCK_NAME "job.lock"
 #define RESERVE_SIZE (128 * 1024)
 
 /* Makes the directories that lead to `path`. Returns 0 or an errno. */
@@ -56,8 +58,8 @@ bool run_dir_has_coordinator(const char *path)
     if (fd < 0) {
         return false;
     }
-    struct flock lock = {.l_type = F_RDLCK};
-    bool held = fcntl(fd, F_OFD_GETLK, &lock) == 0 && lock.l_type != F_UNLCK;
+    struct flock range = {.l_type = F_RDLCK, .l_start = USER_COORDINATOR, .l_len = 1};
+    bool held = fcntl(fd, F_OFD_GETLK, &range) == 0 && range.l_type != F_UNLCK;
     close(fd);
     return held;
 }
@@ -103,40 +105,82 @@ static bool look_inside(const char *path, struct run_dir *dir, char **error)
     return !*error;
 }
 
-static bool prepare(const char *path, bool exclusive, struct run_dir *dir, char **error)
+static bool holds_logs(const char *path)
 {
-    char *logs = alloc_printf("%s/logs/", path);
-    int trouble = make_parents(logs);
-    if (!trouble && (access(path, W_OK) != 0 || access(logs, W_OK) != 0 ||
-                     !(dir->path = realpath(path, NULL)) ||
-                     (exclusive && (dir->lock = open_lock(path, O_RDWR | O_CREAT)) < 0))) {
-        trouble = errno;
+    char *name = alloc_printf("%s/logs", path);
+    DIR *logs = opendir(name);
+    bool found = false;
+    for (const struct dirent *entry; logs && !found && (entry = readdir(logs));) {
+        found = fnmatch("*-[0-9]*.[0-9]*.log", entry->d_name, 0) == 0;
     }
-    free(logs);
-    if (trouble) {
-        *error = alloc_printf("cannot write to the run directory %s: %s", path, strerror(trouble));
-        return false;
+    if (logs) {
+        closedir(logs);
     }
-    if (!exclusive) {
-        return true;
-    }
-    /* A file system with no locks, as Lustre may be, is no reason to refuse a job. */
-    if (fcntl(dir->lock, F_OFD_SETLK, &(struct flock){.l_type = F_WRLCK}) != 0 &&
-        (errno == EAGAIN || errno == EACCES)) {
-        *error =
-            alloc_printf("the run directory %s holds a live job; choose another --run-dir", path);
-        return false;
-    }
-    fallocate(dir->lock, 0, 0, RESERVE_SIZE);
-    return look_inside(path, dir, error); /* it may have finished before we had the lock */
+    free(name);
+    return found;
 }
 
-bool run_dir_open(const char *path, bool exclusive, struct run_dir *out, char **error)
+static char *unwritable(const char *path, int error)
 {
-    *out = (struct run_dir){.lock = -1};
+    return alloc_printf("cannot write to the run directory %s: %s", path, strerror(error));
+}
+
+static char *make(const char *path, struct run_dir *dir)
+{
+    char *logs = alloc_printf("%s/logs/", path);
+    int error = make_parents(logs);
+    if (!error && (access(path, W_OK) != 0 || access(logs, W_OK) != 0 ||
+                   !(dir->path = realpath(path, NULL)))) {
+        error = errno;
+    }
+    free(logs);
+    return error ? unwritable(path, error) : NULL;
+}
+
+static char *lock(const char *path, struct run_dir *dir, enum run_dir_user user)
+{
+    int fd = dir->locks[user] = open_lock(path, O_RDWR | O_CREAT);
+    if (fd < 0) {
+        return unwritable(path, errno);
+    }
+    /* A file system with no locks, as Lustre may be, is no reason to refuse a job. */
+    if (fcntl(fd, F_OFD_SETLK, &(struct flock){.l_type = F_WRLCK, .l_start = user, .l_len = 1}) !=
+            0 &&
+        (errno == EAGAIN || errno == EACCES)) {
+        return alloc_printf("the run directory %s holds a live job; choose another --run-dir",
+                            path);
+    }
+    return NULL;
+}
+
+static bool claim(const char *path, const bool users[USERS], struct run_dir *dir, char **error)
+{
+    if (!look_inside(path, dir, error) || (*error = make(path, dir))) {
+        return false;
+    }
+    for (enum run_dir_user user = 0; user < USERS; user++) {
+        if (users[user] && (*error = lock(path, dir, user))) {
+            return false;
+        }
+    }
+    /* It may have finished before we had the lock. */
+    if (look_inside(path, dir, error) && users[USER_AGENT] && !dir->previous && holds_logs(path)) {
+        *error = alloc_printf("the run directory %s holds another job's logs; choose another "
+                              "--run-dir",
+                              path);
+    }
+    if (!*error && users[USER_COORDINATOR]) {
+        fallocate(dir->locks[USER_COORDINATOR], 0, 0, RESERVE_SIZE);
+    }
+    return !*error;
+}
+
+bool run_dir_open(const char *path, bool coordinator, bool agent, struct run_dir *out, char **error)
+{
+    *out = (struct run_dir){.locks = {-1, -1}};
     *error = NULL;
     char *chosen = path ? alloc_copy(path) : fresh_path();
-    bool ready = look_inside(chosen, out, error) && prepare(chosen, exclusive, out, error);
+    bool ready = claim(chosen, (bool[]){coordinator, agent}, out, error);
     free(chosen);
     if (!ready) {
         run_dir_close(out);
@@ -144,14 +188,22 @@ bool run_dir_open(const char *path, bool exclusive, struct run_dir *out, char **
     return ready;
 }
 
+void run_dir_unlock(struct run_dir *dir, enum run_dir_user user)
+{
+    if (dir->locks[user] >= 0) {
+        close(dir->locks[user]);
+        dir->locks[user] = -1;
+    }
+}
+
 void run_dir_close(struct run_dir *dir)
 {
-    if (dir->lock >= 0) {
-        close(dir->lock);
-    }
+    run_dir_unlock(dir, USER_COORDINATOR);
+    run_dir_unlock(dir, USER_AGENT);
     json_decref(dir->previous);
     free(dir->path);
-    *dir = (struct run_dir){.lock = -1};
+    dir->previous = NULL;
+    dir->path = NULL;
 }
 
 int run_dir_write(const struct run_dir *dir, const char *name, const char *text)
@@ -176,5 +228,6 @@ int run_dir_write(const struct run_dir *dir, const char *name, const char *text)
 
 void run_dir_release_reserve(const struct run_dir *dir)
 {
-    fallocate(dir->lock, FALLOC_FL_KEEP_SIZE | FALLOC_FL_PUNCH_HOLE, 0, RESERVE_SIZE);
+    fallocate(dir->locks[USER_COORDINATOR], FALLOC_FL_KEEP_SIZE | FALLOC_FL_PUNCH_HOLE, 0,
+              RESERVE_SIZE);
 }

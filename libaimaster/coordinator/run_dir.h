@@ -1,20 +1,24 @@
 /* A job's directory: report.json, logs/, incidents/, and the lock that its
- * coordinator holds. Each function that fails leaves a new string in *error. */
+ * processes hold. Each function that fails leaves a new string in *error. */
 #pragma once
 
 #include <jansson.h>
 #include <stdbool.h>
 
+/* Each locks a byte of its own, since either may outlive the other. */
+enum run_dir_user { USER_COORDINATOR, USER_AGENT, USERS };
+
 struct run_dir {
     char *path;       /* absolute */
-    int lock;         /* -1 if not held */
+    int locks[USERS]; /* -1 if not held */
     json_t *previous; /* the report of an unfinished job that was here, or NULL */
 };
 
-/* Makes the directory if need be; NULL makes a new one. A coordinator gives
- * `exclusive`, and is refused a live job's directory too; a finished job's is
- * refused to all. */
-bool run_dir_open(const char *path, bool exclusive, struct run_dir *out, char **error);
+/* Makes the directory if need be; NULL makes a new one. Refuses one that holds
+ * a finished job, or a live coordinator or agent where we are to be that. */
+bool run_dir_open(const char *path, bool coordinator, bool agent, struct run_dir *out,
+                  char **error);
+void run_dir_unlock(struct run_dir *dir, enum run_dir_user user);
 void run_dir_close(struct run_dir *dir);
 
 /* Replaces the file at once or not at all. Returns 0 or an errno. */

@@ -23,11 +23,13 @@ static void begin_round(struct job *job)
         struct instance *instance = *item;
         if (instance->latecomer) {
             instance->latecomer = instance->excused = false;
-        } else if (instance->role->duty == DUTY_TRAIN && !role_leads(instance->role) &&
-                   instance->state == INSTANCE_WAITING && instance->ranks.count > 0 &&
-                   strcmp(instance->role_name, "worker") == 0 &&
-                   (size_t)strtol(instance->name + strlen("worker-"), NULL, 10) >=
-                       job->trainers_expected) {
+        }
+        if (instance->state == INSTANCE_SUCCEEDED && instance->retries != RETRIES_UNKNOWN) {
+            instance_enter(job, instance, INSTANCE_WAITING); /* torchrun starts every rank again */
+        }
+        if (instance->state == INSTANCE_WAITING && instance_trains(instance) &&
+            instance->ranks.count > 0 &&
+            (size_t)instance->ranks.items[0].number >= job->trainers_expected) {
             instance_enter(job, instance, INSTANCE_STOPPED); /* an elastic job has shrunk */
         }
     }

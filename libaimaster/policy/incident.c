@@ -105,7 +105,9 @@ static void fail(struct job *job, struct incident *incident, struct instance *su
         strcmp(incident->culprits.items[0].instance, subject->name) == 0) {
         instance_enter(job, subject, INSTANCE_FAILED);
     }
-    ending_fail(job, incident->exit_code, alloc_printf("%s; %s", incident->summary, why));
+    int length = (int)strlen(incident->summary);
+    length -= incident->summary[length - 1] == '.';
+    ending_fail(job, incident->exit_code, alloc_printf("%.*s; %s", length, incident->summary, why));
     free(why);
 }
 

@@ -77,7 +77,7 @@ void inquiry_tick(struct job *job)
         struct finding *nothing = alloc(sizeof *nothing);
         *nothing = (struct finding){.category = "hang",
                                     .fingerprint = "00000000",
-                                    .summary = alloc_copy("no evidence came from the agents"),
+                                    .summary = alloc_copy("no stacks could be taken in time"),
                                     .details = alloc_copy("")};
         job_examined(job, job->inquiry.id, nothing);
         break;

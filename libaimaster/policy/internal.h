@@ -31,6 +31,9 @@ struct fault *fault_new(struct job *job, struct instance *instance, int rank, in
 void fault_clear(struct fault **fault);
 void ranks_close(struct instance *instance);
 
+/* Drops the faults of dead ranks that the instance has gone on without. */
+void ranks_forget_outlived(struct instance *instance);
+
 /* failure.c */
 void failure_report(struct job *job, struct instance *instance, int exit_code,
                     const struct diagnosis *diagnosis);

@@ -2,6 +2,9 @@
  * preload only it is also what befalls the instance. */
 #include "policy/internal.h"
 
+/* What a rank prints as it dies may be seen as progress this much later. */
+#define LAST_WORDS_MS SECONDS(1)
+
 struct fault *fault_new(struct job *job, struct instance *instance, int rank, int exit_code,
                         const struct diagnosis *diagnosis)
 {
@@ -10,6 +13,7 @@ struct fault *fault_new(struct job *job, struct instance *instance, int rank, in
                             .rank = rank,
                             .exit_code = exit_code,
                             .order = job->faults++,
+                            .time_ms = job->now_ms,
                             .diagnosis = *diagnosis};
     return fault;
 }
@@ -139,6 +143,16 @@ void job_rank_ended(struct job *job, struct instance *instance, int number, int 
     }
     if (!job->supervised) {
         guest_ended(job, instance, rank);
+    }
+}
+
+void ranks_forget_outlived(struct instance *instance)
+{
+    ARRAY_EACH (rank, instance->ranks) {
+        if (rank->state != RANK_RUNNING && rank->fault &&
+            instance->progress_ms > rank->fault->time_ms + LAST_WORDS_MS) {
+            fault_clear(&rank->fault);
+        }
     }
 }
 

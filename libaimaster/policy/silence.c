@@ -8,6 +8,7 @@
 #define AUTO_CEILING_MS SECONDS(1800)
 #define AUTO_STEPS 20
 #define AUTO_FACTOR 3
+#define WATCHED_MS SECONDS(3)
 
 /* What has been said of a silence, so that it is said once. */
 enum told { TOLD_HANG = 1, TOLD_EXIT_HANG = 2, TOLD_SOON = 4, TOLD_NO_STEPS = 8 };
@@ -259,6 +260,9 @@ static struct incident describe(struct job *job, const struct silence *silence,
     struct incident incident = {
         .kind = kind, .diagnosis.verdict = VERDICT_RETRY, .exit_code = EXIT_HANG, .examined = true};
     char *silent = headline(job, silence, kind);
+    ARRAY_EACH (instance, job->instances) {
+        ranks_forget_outlived(*instance);
+    }
     const struct fault *raised = failure_best_living(job, silence->subject);
     if (raised && raised->diagnosis.blame != BLAME_VICTIM) {
         incident.diagnosis = raised->diagnosis;
@@ -311,13 +315,15 @@ static uint64_t ago(const struct job *job, uint64_t age_ms)
     return job->now_ms - MIN(age_ms, job->now_ms);
 }
 
-/* Start-up and sections have allowances of their own, and teach nothing. */
+/* Start-up and sections have allowances of their own, and teach nothing. Nor
+ * does a time in which the agent itself was not heard. */
 static void learn_gap(struct job *job, const struct instance *instance, uint64_t progress_ms)
 {
     bool sync = job->rules->mode == MODE_SYNC;
     uint64_t last_ms = sync ? job->progress_ms : instance->progress_ms;
     bool in_section = sync ? job->section_ms >= last_ms : instance->sample.section_ms > 0;
-    if (instance->sample.steps > 0 && instance_trains(instance) && !in_section &&
+    bool watched = job->now_ms - instance->sampled_ms <= WATCHED_MS;
+    if (instance->sample.steps > 0 && instance_trains(instance) && !in_section && watched &&
         progress_ms > last_ms) {
         job->longest_gap_ms = MAX(job->longest_gap_ms, progress_ms - last_ms);
     }
@@ -375,6 +381,7 @@ void job_instance_sampled(struct job *job, struct instance *instance, const stru
         fault_clear(&instance->fault); /* an error in its output did not end it after all */
     }
     uint64_t steps = MAX(last->steps, sample->steps);
+    instance->sampled_ms = job->now_ms;
     instance->sample = *sample;
     instance->sample.steps = steps;
     instance_set_serving(job, instance, sample->serving);

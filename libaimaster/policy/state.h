@@ -40,7 +40,8 @@ struct fault {
     int rank;       /* -1 if unknown */
     int exit_code;  /* -1 if unknown */
     uint64_t order; /* among the job's faults */
-    bool dubious;   /* died with no mark after a peer had: perhaps its launcher ended it */
+    uint64_t time_ms;
+    bool dubious; /* died with no mark after a peer had: perhaps its launcher ended it */
     struct diagnosis diagnosis;
 };
 
@@ -98,6 +99,7 @@ struct instance {
     enum retries retries;
 
     struct sample sample;
+    uint64_t sampled_ms;
     uint64_t started_ms;
     uint64_t progress_ms;
     uint64_t step_ms;

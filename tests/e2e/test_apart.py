@@ -71,6 +71,21 @@ def test_training_outlives_our_own_coordinator(sandbox):
     assert sandbox.processes() == []
 
 
+def test_a_job_that_outlives_its_coordinator_is_not_started_twice(sandbox):
+    job = sandbox.run("", WAITER)
+    job.wait_mark("started.worker-0.0")
+    kill_coordinator(sandbox, job)
+    assert_refused(sandbox.run("", WAITER), "live job")
+
+
+def test_a_nodes_logs_are_not_added_to_by_another_job(sandbox):
+    job = sandbox.coordinator()
+    node = sandbox.run(f"--coordinator {job.address}", ["echo", "first"], run_dir="node")
+    assert node.wait() == 0
+    assert_refused(sandbox.run("", ["echo", "second"], run_dir="node"), "another job's logs")
+    assert node.log() == "first\n"
+
+
 def test_with_no_coordinator_the_first_failure_ends_the_job(sandbox):
     job = sandbox.run(f"-n 2 {RETRY}", WAITER)
     pid = job.wait_mark("started.worker-1.0")

@@ -6,7 +6,8 @@ import sys
 
 import pytest
 
-from e2e.scenario import messages, trainer
+from e2e.scenario import HANGS, messages, trainer
+from harness import alive, proc_status
 
 SAVER = """
     def save(number, frame):
@@ -73,3 +74,44 @@ def test_a_failure_that_a_pipeline_hides_is_told(sandbox):
     assert job.wait() == 0
     assert "KeyError: 'label'" in messages(job)
     assert "pipefail" in messages(job)
+
+
+def test_a_hangup_reaches_a_trainer_as_the_sigterm_that_it_expects(sandbox):
+    job = sandbox.run("", trainer(sandbox, SAVER))
+    job.wait_mark("started.worker-0.0")
+    job.signal(signal.SIGHUP)
+    assert job.wait() == 129
+    assert (sandbox.path / "saved.worker-0.0").exists()
+
+
+def test_a_launchers_other_ranks_live_while_one_saves(sandbox):
+    code = """
+        if os.environ["PMI_RANK"] == "0":
+            signal.signal(signal.SIGTERM, lambda *_: (mark("saving"), wait("go"), sys.exit(0)))
+        train()
+        mark("rank" + os.environ["PMI_RANK"])
+        hang()
+    """
+    launcher = bash('PMI_RANK=1 "$0" "$@" & PMI_RANK=0 "$0" "$@"; wait')
+    job = sandbox.run("--grace-period=1h", launcher + trainer(sandbox, code))
+    job.wait_mark("rank0.worker-0.0")
+    other = job.wait_mark("rank1.worker-0.0")
+    job.signal(signal.SIGTERM)
+    job.wait_mark("saving.worker-0.0")
+    assert job.control("status").status == 0
+    assert alive(other)
+    sandbox.touch("go")
+    assert job.wait() == 143
+    assert not alive(other)
+
+
+def test_ctrl_z_suspends_the_whole_job(sandbox):
+    job = sandbox.run(HANGS, trainer(sandbox, "train_until('go')"))
+    rank = job.wait_mark("training.worker-0.0")
+    job.signal(signal.SIGTSTP)
+    for pid in (rank, job.pid):
+        job.wait_for(lambda pid=pid: proc_status(pid, "State") == "T", "the suspension")
+    sandbox.touch("go")
+    job.signal(signal.SIGCONT)
+    assert job.wait() == 0
+    assert job.incidents == []

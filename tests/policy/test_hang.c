@@ -190,6 +190,31 @@ Test(hang, an_error_that_was_printed_and_outlived_is_forgotten)
     sim_free(sim);
 }
 
+Test(hang, so_is_a_failed_stage_that_the_script_went_on_from)
+{
+    struct sim *sim = sim_start("worker=1", HANGS);
+    sim_rank_attach(sim, "worker-0", 0);
+    sim_rank_end(sim, "worker-0", 0, 1, &BUG);
+    sim_run_for(sim, SECONDS(5));
+    sim_step(sim, "*");
+    sim_run_for(sim, SECONDS(21));
+    expect_trace(sim, "25.0 hang: restart_job\n");
+    sim_free(sim);
+}
+
+Test(learned, a_pause_of_the_agent_teaches_nothing)
+{
+    struct sim *sim = sim_start("worker=2", AUTO);
+    BEHAVE(sim, "*", .stepping = true);
+    sim_run_for(sim, SECONDS(5));
+    sim_deafen(sim, true);
+    sim_run_for(sim, SECONDS(3600));
+    sim_deafen(sim, false);
+    sim_run_for(sim, SECONDS(5));
+    cr_assert_eq(job_hang_interval(sim_job(sim)), SECONDS(30));
+    sim_free(sim);
+}
+
 Test(exit_hang, its_clock_starts_when_the_first_instance_finishes)
 {
     struct sim *sim = sim_start("worker=2", EXITS);

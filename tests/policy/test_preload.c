@@ -121,7 +121,7 @@ Test(preload, a_survivor_that_exits_0_on_the_launchers_sigterm_is_expected_back)
     launch(sim, 2, RETRIES_LEFT);
     sim_exit(sim, "worker-1", 1, &ECC);
     sim_exit(sim, "worker-0", 0, NULL);
-    launch(sim, 2, RETRIES_LEFT);
+    sim_attach(sim, 1, 2, RETRIES_LEFT);
     sim_exit(sim, "worker-1", 0, NULL);
     expect_trace(sim, "0.0 failure worker-1/1: none\n");
     cr_assert_eq(sim_job(sim)->restarts, 1);
