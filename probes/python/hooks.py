@@ -43,7 +43,9 @@ def observe(
     def safe(hook: "Hook") -> "Hook":
         return guarded(hook) if isinstance(hook, (types.FunctionType, types.MethodType)) else hook
 
-    function = getattr(owner, name)
+    function = getattr(owner, name, None)
+    if function is None:  # Another version's: this probe is lost, and not the ones after it.
+        return
     wrapper = Observed(native.observed(function, safe(before), safe(after), safe(failed)))
     setattr(owner, name, functools.update_wrapper(wrapper, function))
 
