@@ -133,7 +133,7 @@ void instance_begin_attempt(struct job *job, struct instance *instance)
     instance->present = true;
     instance_set_serving(job, instance, false);
     instance_enter(job, instance, INSTANCE_STARTING);
-    job->watch_ms = job->progress_ms = job->now_ms;
+    job->progress_ms = job->now_ms;
 }
 
 void instance_stop(struct job *job, struct instance *instance, int signal, uint64_t grace_ms,
@@ -166,6 +166,7 @@ void job_instance_started(struct job *job, struct instance *instance, int pid)
     if (instance->state == INSTANCE_STARTING) {
         instance->restart_deadline_ms = NEVER;
         instance_enter(job, instance, INSTANCE_RUNNING);
+        silence_reconsider(job);
         job_settle(job);
     }
 }
@@ -181,7 +182,7 @@ void job_instance_exited(struct job *job, struct instance *instance, int exit_co
     if (exit_code == 0) {
         failure_warn_if_hidden(job, instance);
         instance->finished_ms = MIN(instance->finished_ms, job->now_ms);
-        job->watch_ms = job->now_ms;
+        silence_reconsider(job);
         instance_enter(job, instance, INSTANCE_SUCCEEDED);
         if (job->count[INSTANCE_DEAD] > 0 && job->count[INSTANCE_RUNNING] == 0) {
             job->root_deadline_ms = job->now_ms; /* nobody is left who could be the root */

@@ -75,6 +75,7 @@ void ending_linger(struct job *job, enum retries retries);
 enum retries job_retries(const struct job *job);
 
 /* silence.c */
+void silence_reconsider(struct job *job); /* a deadline may have come nearer */
 void silence_tick(struct job *job);
 void silence_sampled(struct job *job);
 void silence_examined(struct job *job, const struct inquiry *inquiry, struct finding *finding);

@@ -216,7 +216,7 @@ void restart_settle(struct job *job)
         job->count[INSTANCE_WAITING] + job->count[INSTANCE_STARTING] == 0) {
         job->status = JOB_RUNNING;
         job->restart_deadline_ms = NEVER;
-        job->watch_ms = job->now_ms;
+        silence_reconsider(job);
         job->changed = true;
     }
     if (job->now_ms >= job->scan_ms) {

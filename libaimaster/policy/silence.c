@@ -4,6 +4,8 @@
 #include "base/text.h"
 #include "policy/internal.h"
 
+#define RECONSIDER_MS 100
+
 /* --job-hang-interval=auto */
 #define AUTO_CEILING_MS SECONDS(1800)
 #define AUTO_STEPS 20
@@ -220,6 +222,12 @@ static bool is_watched(const struct job *job)
     return running && !job_is_decided(job) && job->count[INSTANCE_DEAD] == 0;
 }
 
+/* Not at once: every instance of a large job may give a reason at the same time. */
+void silence_reconsider(struct job *job)
+{
+    job->watch_ms = MIN(job->watch_ms, job->now_ms + RECONSIDER_MS);
+}
+
 void silence_tick(struct job *job)
 {
     if (job->now_ms < job->watch_ms || job->inquiry.phase != INQUIRY_NONE) {
@@ -228,7 +236,7 @@ void silence_tick(struct job *job)
     if (is_watched(job)) {
         watch(job, 0);
     } else {
-        job->watch_ms = job->now_ms + 100;
+        job->watch_ms = job->now_ms + RECONSIDER_MS;
     }
 }
 
@@ -350,7 +358,7 @@ static void take_clocks(struct job *job, struct instance *instance, const struct
     bool learned = job->most_steps < AUTO_STEPS && sample->steps >= AUTO_STEPS;
     job->most_steps = MAX(job->most_steps, sample->steps);
     if (learned || *told != before || (instance->sample.steps == 0 && sample->steps > 0)) {
-        job->watch_ms = job->now_ms;
+        silence_reconsider(job);
     }
 }
 
@@ -371,7 +379,7 @@ void job_instance_sampled(struct job *job, struct instance *instance, const stru
     const struct sample *last = &instance->sample;
     if (sample->section_ms != last->section_ms || sample->interval_ms != last->interval_ms ||
         sample->finished != last->finished || sample->serving != last->serving) {
-        job->watch_ms = job->now_ms; /* the allowance may have shrunk */
+        silence_reconsider(job); /* the allowance may have shrunk */
     }
     instance->finished_ms = sample->finished ? MIN(instance->finished_ms, job->now_ms) : NEVER;
     if (sample->steps > last->steps && !job->supervised) {

@@ -170,6 +170,17 @@ Test(async, workers_that_hang_together_are_each_restarted)
     sim_free(sim);
 }
 
+Test(async, the_last_worker_is_watched_again_after_each_restart)
+{
+    struct sim *sim =
+        sim_start("worker=1", ASYNC "--enable-job-hang-detection --job-hang-interval=20");
+    sim_run_for(sim, SECONDS(61));
+    expect_trace(sim, "20.0 hang worker-0: restart_instance\n"
+                      "40.0 hang worker-0: restart_instance\n"
+                      "60.1 hang worker-0: restart_instance\n");
+    sim_free(sim);
+}
+
 Test(async, there_is_no_exit_hang)
 {
     struct sim *sim =
