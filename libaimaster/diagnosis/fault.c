@@ -74,6 +74,12 @@ static void adopt(struct fault *fault, struct match match, const char *text)
     }
 }
 
+static bool calls_itself_error(const struct line *line)
+{
+    static struct pattern label = {.source = "(?i)^(?:\\S+: )?(?:fatal(?: error)?|error):"};
+    return pattern_find(&label, line->body);
+}
+
 void fault_name(struct fault *fault, const struct line *line, const char *text)
 {
     quote_set(&fault->headline, line->number, text[strspn(text, " \t")] ? text : line->text);
@@ -81,6 +87,12 @@ void fault_name(struct fault *fault, const struct line *line, const char *text)
     const struct signature *signature = line->found.match.signature;
     if (signature && !(signature->traits & TRAIT_WORDING)) {
         adopt(fault, line->found.match, text);
+    } else if (fault->certainty == CERTAINTY_FINAL || calls_itself_error(line)) {
+        /* Not the line's findings: a prefix such as shape_tree.cc has words of its own. */
+        signature = phrases_find(text, strlen(text)).match.signature;
+        if (signature && signature->meaning.verdict == VERDICT_FATAL) {
+            fault->meaning = signature->meaning;
+        }
     }
 }
 

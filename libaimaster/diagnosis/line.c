@@ -27,6 +27,12 @@ size_t line_clean(char *text, size_t size)
             text[kept++] = text[i];
         }
     }
+    /* Ray ends a line that several workers wrote with " [repeated 3x across cluster]". */
+    const char *note = kept > 0 && text[kept - 1] == ']' ? memrchr(text, '[', kept) : NULL;
+    if (note && memmem(note, kept - (size_t)(note - text), "x across cluster",
+                       strlen("x across cluster"))) {
+        kept = (size_t)(note - text);
+    }
     while (kept > 0 && (text[kept - 1] == ' ' || text[kept - 1] == '\t')) {
         kept--;
     }

@@ -26,7 +26,7 @@ struct line {
     bool from_hook; /* PyTorch's hook for uncaught exceptions wrote it */
 };
 
-/* Drops colours, control characters and trailing space in place, terminates the
+/* Drops colours, control characters, trailing space and notes in place, terminates the
  * text, and returns its new size. */
 size_t line_clean(char *text, size_t size);
 

@@ -17,7 +17,7 @@ const struct mark_row mark_rows[] = {
     {MARK_STATUS, "failed (exitcode:|exitcode  :|rank      :|got signal:|Received SIGTERM|"
                   "terminated with signal|terminated with exit code|terminated with code|"
                   "exits with return code|died with <Signals|returned non-zero exit status|"
-                  "exited with non-zero status "},
+                  "exited with non-zero status |crashed with exit code"},
     /* Open MPI, MPICH, Horovod, Slurm and Paddle */
     {MARK_STATUS, "exited on signal|Exit code:|exit string:|Caught signal|exit with status code|"
                   "srun: error:*task|is detected by the operating system"},

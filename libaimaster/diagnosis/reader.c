@@ -165,7 +165,7 @@ static bool read_death(struct reader *reader, struct draft *draft, const struct 
     } else {
         const char *what = strstr(line->body, "what():");
         fault_name(&fault, line, what ? what + strlen("what():") : line->body);
-        if (!fault.match.signature) {
+        if (!fault.match.signature && fault.meaning.verdict == VERDICT_UNKNOWN) {
             fault.meaning.category = CATEGORY_CRASH;
         }
     }

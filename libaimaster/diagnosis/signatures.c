@@ -65,7 +65,9 @@ const struct signature signatures[] = {
      "merge of separate capture sequences|dependency created on uncaptured work|"
      "invalid copy direction|invalid pitch argument|invalid device symbol|"
      "CUDA_ERROR_STREAM_CAPTURE|LAUNCH_OUT_OF_RESOURCES|HSA_STATUS_ERROR_OUT_OF_REGISTERS|EI0003|"
-     "daemonic processes are not allowed|Received message larger than max"},
+     "daemonic processes are not allowed|Received message larger than max|"
+     "java.lang.IllegalStateException|java.lang.IllegalArgumentException|"
+     "java.lang.NullPointerException"},
 
     /* Shared memory and other limits that will be as low next time */
     {IS(CONFIG, FATAL, ROOT), 0,
@@ -90,7 +92,7 @@ const struct signature signatures[] = {
      "code is 507010|code is 507053|code is 507054|code is 507056|TPU is already in use|"
      "TPU * is not HEALTHY|exclusive-thread device already in use|"
      "between the MPS server and the MPS client|hipErrorLaunchTimeOut|hipErrorLaunchFailure|"
-     "SUSPECT MEM ERROR"},
+     "SUSPECT MEM ERROR|EJ0001"},
     {IS(GPU_HARDWARE, RETRY, UNKNOWN), 0,
      "Invalid access of peer GPU memory over nvlink|CUDA_ERROR_CONTAINED|code is 507055"},
     {IS(GPU_HARDWARE, RETRY, ROOT), TRAIT_VAGUE,
@@ -171,7 +173,10 @@ const struct signature signatures[] = {
      "failed to get the interface|Unable to find a set of common task-to-task|"
      "operator fail to open file|Failed to find dynamic library|third-party dynamic library|"
      "Offline mode is enabled|Failed to load in-memory CUBIN|ptxas returned an error|"
-     "Could not load library lib|Could not locate zlibwapi"},
+     "Could not load library lib|Could not locate zlibwapi|code is 561|does not has any binary|"
+     "init env failed|hipErrorSharedObjectSymbolNotFound|unknown vhlo type|"
+     "shared object initialization failed|HIPRTC_ERROR_COMPILATION|NVRTC_ERROR_COMPILATION|"
+     "nvrtc: error"},
     {IS(CONFIG, FATAL, ROOT), TRAIT_DEADLY,
      "not enough slots available|unable to launch the specified application|"
      "unable to find the specified executable|has detected an attempt to run as root|"
@@ -192,7 +197,8 @@ const struct signature signatures[] = {
      "No partition specified|Incompatible versions of client and server|"
      "group not permitted to use this partition|CPU binding outside of job step|"
      "rocBLAS error: Cannot read|rocBLAS error: Could not load|Could not load symbol|"
-     "Invalid handle. Cannot load symbol|OMP: Error #15"},
+     "Invalid handle. Cannot load symbol|OMP: Error #15|"
+     "Could not establish a configuration source|ompi_rte_init failed|orte_init failed"},
 
     /* Storage */
     {IS(STORAGE, FATAL, ROOT), TRAIT_COMMON,
@@ -208,7 +214,9 @@ const struct signature signatures[] = {
      "unexpected EOF, expected|truncated file: eof|image file is truncated|UnidentifiedImageError|"
      "EOFError: Compressed file ended|BadGzipFile|file signature not found|"
      "Parquet magic bytes not found|checkpoint file is corrupt|corrupted record at|"
-     "cannot identify image file"},
+     "cannot identify image file|Invalid NDArray file format|"
+     "RuntimeError: File * cannot be opened|file might be corrupted|storage has wrong size|"
+     "file not found: archive/|Could not append to the internal temporary"},
     /* What torch.save says of a full disk. */
     {IS(STORAGE, FATAL, ROOT), 0, "PytorchStreamWriter failed|unexpected pos * vs|iostream error"},
     /* Ranks that race for one path may not meet next time. */
@@ -224,7 +232,7 @@ const struct signature signatures[] = {
     /* The fabric. gloo's first connection fails alike for a wrong interface and a dead peer. */
     {IS(NETWORK, UNKNOWN, UNKNOWN), 0,
      "connectFullMesh failed*no error|connect [127.0.1.1]|EI0010|EI0012|"
-     "Destination is unreachable"},
+     "Destination is unreachable|ORTE daemon has unexpectedly failed|was not reachable via ssh"},
     {IS(NETWORK, RETRY, UNKNOWN), 0,
      "Got completion from peer|Got completion with error|async fatal event|RETRY_EXC_ERR|"
      "RETRY EXCEEDED ERROR|Transport retry count exceeded|ibv_modify_qp failed*timed out|"
@@ -237,11 +245,11 @@ const struct signature signatures[] = {
      "Connection reset by remote peer|Endpoint is not connected|Operation rejected by remote peer|"
      "Unable to contact slurm controller|Message send failure|Message receive failure|"
      "Zero Bytes were transmitted|Rate limit exceeded, please retry|EI0009|EI0018|"
-     "HCCL OP RETRY FAILED|could not connect to some hosts via ssh|was not reachable via ssh|"
+     "HCCL OP RETRY FAILED|could not connect to some hosts via ssh|"
      "HTTP GET request failed too many|KVStore server failed"},
     {IS(NETWORK, RETRY, VICTIM), TRAIT_DEADLY,
-     "lost communication with a remote daemon|ORTE daemon has unexpectedly failed|"
-     "daemon died unexpectedly|does not know how to route a message"},
+     "lost communication with a remote daemon|daemon died unexpectedly|"
+     "does not know how to route a message"},
     {IS(NETWORK, RETRY, ROOT), 0,
      "Address already in use|EADDRINUSE|server socket has failed to listen|EJ0003|"
      "van.cc*bind failed|Could not start gRPC server|EI0019|EI0020|"
@@ -294,7 +302,7 @@ const struct signature signatures[] = {
      "Barrier failed because service is shutting|coordination service has shut down|"
      "Coordination service agent*error status|No hosts from previous set remaining|"
      "Could not receive type from localRank|NodeDiedError|OwnerDiedError|WorkerCrashedError|"
-     "ActorUnavailableError"},
+     "ActorUnavailableError|reached monitoredBarrier, but received errors"},
 
     /* Services: model hubs, object stores, trackers */
     {IS(CONFIG, FATAL, ROOT), 0,
@@ -375,7 +383,8 @@ const struct signature signatures[] = {
     {IS(PEER_LOST, RETRY, VICTIM), TRAIT_VAGUE,
      "ncclRemoteError|remote process exited or there was a network error|"
      "NCCL communicator was aborted|UnavailableError|UNAVAILABLE: |StatusCode.UNAVAILABLE|"
-     "AbortedError|HorovodInternalError|DistNetworkError|DistStoreError"},
+     "AbortedError|HorovodInternalError|errors_impl.CancelledError|DistNetworkError|"
+     "DistStoreError"},
     {IS(NETWORK, RETRY, UNKNOWN), TRAIT_VAGUE, "connectFullMesh failed"},
     {IS(NETWORK, UNKNOWN, UNKNOWN), TRAIT_VAGUE,
      "ncclSystemError|ncclInternalError|unhandled system error|NCCL error*internal error"},
@@ -383,13 +392,17 @@ const struct signature signatures[] = {
     {IS(GPU_OOM, FATAL, ROOT), TRAIT_VAGUE, "ResourceExhaustedError|RESOURCE_EXHAUSTED"},
     {IS(USER_CODE, FATAL, ROOT), TRAIT_VAGUE | TRAIT_COMMON,
      "InvalidArgumentError|INVALID_ARGUMENT|UnimplementedError|UNIMPLEMENTED:|OutOfRangeError|"
-     "FailedPreconditionError|FAILED_PRECONDITION|PreconditionNotMet|STATUS_NOT_SUPPORTED|"
-     "STATUS_INVALID_VALUE|STATUS_BAD_PARAM|code is 161002|EZ1001|CUDA error: invalid argument|"
-     "HIP error: invalid argument"},
+     "FailedPreconditionError|FAILED_PRECONDITION|PreconditionNotMet|Failed precondition: |"
+     "STATUS_NOT_SUPPORTED|STATUS_INVALID_VALUE|STATUS_BAD_PARAM|code is 161002|code is 161001|"
+     "OPS invalid parameter|OPS invalid type|OPS invalid value|OPS feature not supported|EZ1001|"
+     "CUDA error: invalid argument|HIP error: invalid argument"},
+    /* No room for a workspace, or mismatched libraries. */
+    {IS(CONFIG, FATAL, ROOT), TRAIT_VAGUE,
+     "Failed to get convolution algorithm|Unable to find a valid cuDNN algorithm|"
+     "unable to find an engine|CUDNN_STATUS_NOT_INITIALIZED|CUBLAS_STATUS_NOT_INITIALIZED"},
     {IS(CRASH, UNKNOWN, ROOT), TRAIT_VAGUE,
-     "CUBLAS_STATUS_|CUDNN_STATUS_|CUSOLVER_STATUS_|CUSPARSE_STATUS_|CUFFT_INTERNAL|"
-     "HIPBLAS_STATUS_|miopenStatus|CUDA error|HIP error|Failed to get convolution algorithm|"
-     "Unable to find a valid cuDNN algorithm|unable to find an engine|INTERNAL ASSERT FAILED|"
+     "GPU sync failed|CUBLAS_STATUS_|CUDNN_STATUS_|CUSOLVER_STATUS_|CUSPARSE_STATUS_|"
+     "CUFFT_INTERNAL|HIPBLAS_STATUS_|miopenStatus|CUDA error|HIP error|INTERNAL ASSERT FAILED|"
      "NPU function error|OPS function error|ACL stream synchronize failed|"
      "The Inner error is reported|NPU error, error code|MPI_*failed, see MPI output|"
      "CURAND_STATUS_|rocblas_status_"},
@@ -406,25 +419,35 @@ const struct signature signatures[] = {
      "Syntax error: |Argument list too long|unrecognized option|invalid option|"
      "errors_impl.NotFoundError|PermissionDeniedError"},
 
-    /* For an exception that nothing above names */
+    /* For an exception, an abort or an "error:" that nothing above names */
     {IS(UNKNOWN, UNKNOWN, ROOT), TRAIT_WORDING,
      "timed out|unable to connect|failed to connect|could not connect|heartbeat|try again|"
-     "temporarily|Aborted: |TimeoutError|healthy|re-run|not ready|restart"},
-    {IS(CONFIG, FATAL, ROOT), TRAIT_WORDING, "does not exist|not installed|pip install|not set"},
+     "temporarily|Aborted: |TimeoutError|healthy|re-run|not ready|restart|response from|"
+     "from server|from peer|no longer alive|failed: Invalid argument"},
+    {IS(NUMERICS, FATAL, ROOT), TRAIT_WORDING,
+     "NaN |NaNs|NaN,|NaN.|is NaN|are NaN|diverge|exploded|exploding|loss nan|loss: nan|loss=nan"},
+    {IS(GPU_OOM, FATAL, ROOT), TRAIT_WORDING,
+     "out of memory|not enough memory|insufficient memory"},
+    {IS(CONFIG, FATAL, ROOT), TRAIT_WORDING,
+     "does not exist|not installed|pip install|not set|could not find|cannot find|couldn't find|"
+     "can't find|no such |failed to import|failed to build|not compiled|not built|incompatible|"
+     "not compatible"},
     {IS(USER_CODE, FATAL, ROOT), TRAIT_WORDING,
      "must |should |expected|expects|mismatch|not match|doesn't match|shape|size of|dimension|"
      "dtype|out of range|out of bounds|not supported|unsupported|not support|not implemented|"
      "not allowed|requires|required|invalid|missing|not found|not defined|inplace operation|"
      "second time|require grad|same device|KeyError: |TypeError: |ValueError: |IndexError: |"
-     "NameError: |AttributeError: "},
+     "NameError: |AttributeError: |not initialized|not been initialized|uninitialized|"
+     "already been|not part of|is not a |is not an |does not have|can only|too large|too small"},
     {IS(UNKNOWN, UNKNOWN, ROOT), TRAIT_WORDING,
      "timeout|connect|socket|network|nccl|hccl|rccl|gloo|grpc|unavailable|temporar|Broken pipe|"
      "lost|died|killed|signal|cancel|server|peer|driver|transient|bind |download|remote|stall|"
-     "deadlock|preempt|hardware|busy|retry|retries|reach|resolve|acquire|allocate|initializ"},
+     "deadlock|preempt|hardware|busy|retry|retries|reach|resolve|acquire|allocate|initializ|"
+     "exited|terminated|crashed|is dead|non-zero exit"},
     {IS(USER_CODE, FATAL, ROOT), TRAIT_WORDING,
      "cannot |can't |only |Unknown model|Unknown *type|Unknown *name|Unknown optimizer"},
     {IS(UNKNOWN, UNKNOWN, ROOT), TRAIT_WORDING,
-     "cuda|internal|unknown|unexpected|EOFError|OSError|IOError"},
+     "cuda|internal|unknown|unexpected|EOFError|OSError|IOError|failed|failure"},
 };
 
 const size_t signature_count = COUNT_OF(signatures);

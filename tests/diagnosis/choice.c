@@ -233,6 +233,17 @@ Test(choice, a_file_that_another_process_removed_is_not_a_wrong_path)
                    "unknown storage root");
 }
 
+Test(choice, an_abort_or_a_labelled_line_is_judged_by_its_wording)
+{
+    EXPECT_OUTCOME(134, "  what():  Expected a tensor of rank 2\n", BUG);
+    EXPECT_OUTCOME(134, "  what():  boom\n", "unknown crash root");
+    EXPECT_OUTCOME(2, "fit: error: the rate must be positive\n", BUG);
+    EXPECT_OUTCOME(1, "error: invalid response from the registry\n", "unknown unknown root");
+    EXPECT_OUTCOME(1, "dropped an invalid row\n", "unknown unknown root");
+    EXPECT_OUTCOME(137, "error: invalid row\n", "retry unknown unknown");
+    EXPECT_OUTCOME(1, RAISED("Exception: gradient is NaN"), "fatal numerics root");
+}
+
 Test(choice, an_error_needs_no_traceback)
 {
     EXPECT_OUTCOME(-1, "uncorrectable ECC error encountered", "retry gpu_hardware root");

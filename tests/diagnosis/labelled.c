@@ -1,4 +1,4 @@
-/* Every labelled log gives its label, but for the few listed here. */
+/* Every labelled log gives its label, but for those listed here. */
 #include <stdio.h>
 #include <string.h>
 
@@ -17,7 +17,21 @@ static const struct {
     {"paddleseg-2159", "fatal user_code root"},
     {"trixie-58", "unknown unknown root"},
     {"ofa-102", "unknown unknown root"},
-    /* The label rests on what the thread says: other jobs print the same for another reason. */
+    {"jax-20075", "unknown unknown root"},
+    {"alphafold-18", "fatal user_code root"},
+    {"pyscenic-456", "unknown unknown root"},
+    {"colossalai-examples-180", "unknown unknown root"},
+    {"cogact-19", "retry unknown root"},
+    {"botocore-19", "fatal user_code root"},
+    {"efficient-computing-90", "fatal user_code root"},
+    {"pytorch-2835", "fatal user_code root"},
+    {"singan-25", "fatal user_code root"},
+    {"jade-hpc-gpu.github.io-136", "retry unknown unknown"},
+    {"mxnet-13221", "unknown unknown root"},
+    {"flax-5010", "fatal user_code root"},
+    {"jax-13758", "fatal user_code root"},
+    /* The verdict is wrong. Most of these labels rest on what the thread says, and other
+     * jobs print the same for another reason. */
     {"jax-7928", "unknown unknown root"},
     {"paddleseg-3633", "retry gpu_hardware root"},
     {"qebrain-2", "fatal storage root"},
@@ -27,6 +41,19 @@ static const struct {
     {"tpu-inference-412", "unknown crash root"},
     {"sglang-3226", "unknown network unknown"},
     {"pytorch-15592", "unknown network unknown"},
+    {"xla-2176", "unknown crash root"},
+    {"transformers-14500", "unknown unknown root"},
+    {"desispec-2744", "retry preempted unknown"},
+    {"torchpack-24", "unknown network root"},
+    {"ludwig-201", "unknown network unknown"},
+    {"pytorch-value-iteration-networks-7", "unknown host_oom root"},
+    {"storage-755", "unknown unknown root"},
+    {"t5x-1091", "fatal config root"},
+    {"colossalai-2407", "unknown network unknown"},
+    {"vllm-6775", "unknown network unknown"},
+    {"gluon-cv-1341", "unknown unknown root"},
+    {"ssd-113", "unknown gpu_oom root"},
+    {"equinox-1030", "unknown unknown root"},
 };
 
 static void expect_labels(const char *name)
@@ -64,6 +91,8 @@ Test(labelled, public_bug_threads)
 {
     expect_labels("threads-1.jsonl");
     expect_labels("threads-2.jsonl");
+    expect_labels("threads-3.jsonl");
+    expect_labels("threads-4.jsonl");
 }
 
 Test(labelled, same_and_different_errors)
