@@ -126,14 +126,14 @@ void instance_begin_attempt(struct job *job, struct instance *instance)
     instance->excused = instance->latecomer = false;
     instance->sample = (struct sample){0};
     instance->started_ms = instance->progress_ms = instance->step_ms = job->now_ms;
-    instance->computing_ms = 0;
+    instance->computing_ms = instance->beats = 0;
     instance->finished_ms = instance->first_rank_end = NEVER;
     instance->told = 0;
     job->present += !instance->present;
     instance->present = true;
     instance_set_serving(job, instance, false);
     instance_enter(job, instance, INSTANCE_STARTING);
-    job->progress_ms = job->now_ms;
+    job->progress_ms = instance->beat_ms = job->now_ms;
 }
 
 void instance_stop(struct job *job, struct instance *instance, int signal, uint64_t grace_ms,

@@ -7,6 +7,13 @@
 
 #define EXIT_HANG 124
 
+/* --job-hang-interval=auto has learned enough after so many steps, or beats. */
+#define AUTO_STEPS 20
+#define AUTO_BEATS 60
+
+/* What has been said of a silence, so that it is said once. */
+enum told { TOLD_HANG = 1, TOLD_EXIT_HANG = 2, TOLD_SOON = 4, TOLD_NO_STEPS = 8 };
+
 /* job.c */
 void job_push(struct job *job, struct action action);
 void job_notice(struct job *job, char *text);

@@ -8,12 +8,7 @@
 
 /* --job-hang-interval=auto */
 #define AUTO_CEILING_MS SECONDS(1800)
-#define AUTO_STEPS 20
 #define AUTO_FACTOR 3
-#define WATCHED_MS SECONDS(3)
-
-/* What has been said of a silence, so that it is said once. */
-enum told { TOLD_HANG = 1, TOLD_EXIT_HANG = 2, TOLD_SOON = 4, TOLD_NO_STEPS = 8 };
 
 /* The clocks of a Sync job, or of one instance of an Async job. */
 struct silence {
@@ -21,6 +16,7 @@ struct silence {
     unsigned *told;
     bool can_hang;
     bool stepped;
+    uint64_t beats;
     uint64_t step;
     uint64_t progress_ms;
     uint64_t step_ms;
@@ -36,7 +32,7 @@ uint64_t job_hang_interval(const struct job *job)
     if (rules->hang_interval_ms != INTERVAL_AUTO) {
         return rules->hang_interval_ms;
     }
-    uint64_t least_ms = job->most_steps < AUTO_STEPS ? AUTO_CEILING_MS : rules->hang_floor_ms;
+    uint64_t least_ms = job->learned ? rules->hang_floor_ms : AUTO_CEILING_MS;
     return MAX(least_ms, AUTO_FACTOR * job->longest_gap_ms);
 }
 
@@ -57,6 +53,7 @@ static void include(struct silence *silence, const struct instance *instance)
         return;
     }
     silence->stepped |= sample->steps > 0;
+    silence->beats = MAX(silence->beats, instance->beats);
     silence->progress_ms = MAX(silence->progress_ms, instance->progress_ms);
     silence->step_ms = MAX(silence->step_ms, instance->step_ms);
     silence->computing_ms = MAX(silence->computing_ms, instance->computing_ms);
@@ -85,8 +82,10 @@ static struct silence measure(struct job *job, struct instance *subject)
 
 static bool is_learned(const struct job *job, const struct silence *silence)
 {
-    return job->rules->hang_interval_ms == INTERVAL_AUTO && silence->stepped &&
-           !silence->interval_ms && !silence->section;
+    bool under_way =
+        silence->stepped || (silence->beats >= AUTO_BEATS && !job->rules->startup_timeout_ms);
+    return job->rules->hang_interval_ms == INTERVAL_AUTO && under_way && !silence->interval_ms &&
+           !silence->section;
 }
 
 static uint64_t allowance(const struct job *job, const struct silence *silence)
@@ -101,7 +100,7 @@ static uint64_t allowance(const struct job *job, const struct silence *silence)
     if (silence->interval_ms) {
         return silence->interval_ms;
     }
-    bool blind = !silence->stepped && rules->hang_interval_ms == INTERVAL_AUTO;
+    bool blind = rules->hang_interval_ms == INTERVAL_AUTO && !is_learned(job, silence);
     return blind ? MAX(AUTO_CEILING_MS, job_hang_interval(job)) : job_hang_interval(job);
 }
 
@@ -256,6 +255,8 @@ static char *headline(const struct job *job, const struct silence *silence, enum
         TEXT_COPY(where, " after a rank had finished");
     } else if (silence->stepped) {
         snprintf(where, sizeof where, " at step %llu", (unsigned long long)silence->step);
+    } else if (silence->beats > 0) {
+        TEXT_COPY(where, " with no step counted");
     }
     return alloc_printf("no progress%s%s for %g s%s", silence->subject ? " from " : "",
                         silence->subject ? silence->subject->name : "",
@@ -316,82 +317,4 @@ void silence_examined(struct job *job, const struct inquiry *inquiry, struct fin
         }
     }
     finding_free(finding);
-}
-
-static uint64_t ago(const struct job *job, uint64_t age_ms)
-{
-    return job->now_ms - MIN(age_ms, job->now_ms);
-}
-
-/* Start-up and sections have allowances of their own, and teach nothing. Nor
- * does a time in which the agent itself was not heard. */
-static void learn_gap(struct job *job, const struct instance *instance, uint64_t progress_ms)
-{
-    bool sync = job->rules->mode == MODE_SYNC;
-    uint64_t last_ms = sync ? job->progress_ms : instance->progress_ms;
-    bool in_section = sync ? job->section_ms >= last_ms : instance->sample.section_ms > 0;
-    bool watched = job->now_ms - instance->sampled_ms <= WATCHED_MS;
-    if (instance->sample.steps > 0 && instance_trains(instance) && !in_section && watched &&
-        progress_ms > last_ms) {
-        job->longest_gap_ms = MAX(job->longest_gap_ms, progress_ms - last_ms);
-    }
-    job->progress_ms = MAX(job->progress_ms, progress_ms);
-}
-
-static void take_clocks(struct job *job, struct instance *instance, const struct sample *sample)
-{
-    unsigned *told = job->rules->mode == MODE_SYNC ? &job->told : &instance->told;
-    unsigned before = *told;
-    uint64_t progress_ms = ago(job, sample->idle_ms);
-    uint64_t step_ms = ago(job, sample->step_idle_ms);
-    if (sample->fresh) {
-        *told &= step_ms >= progress_ms ? 0 : TOLD_NO_STEPS;
-        learn_gap(job, instance, progress_ms);
-    }
-    if (sample->section_ms) {
-        job->section_ms = job->now_ms;
-    }
-    instance->progress_ms = MAX(instance->progress_ms, progress_ms);
-    instance->step_ms = MAX(instance->step_ms, step_ms);
-    instance->computing_ms = MAX(instance->computing_ms, ago(job, sample->computing_idle_ms));
-
-    bool learned = job->most_steps < AUTO_STEPS && sample->steps >= AUTO_STEPS;
-    job->most_steps = MAX(job->most_steps, sample->steps);
-    if (learned || *told != before || (instance->sample.steps == 0 && sample->steps > 0)) {
-        silence_reconsider(job);
-    }
-}
-
-void job_instance_helped(struct job *job, struct instance *instance, const struct sample *sample)
-{
-    if (instance->state == INSTANCE_RUNNING) {
-        take_clocks(job, instance, sample);
-        instance->sample.steps = MAX(instance->sample.steps, sample->steps);
-    }
-}
-
-void job_instance_sampled(struct job *job, struct instance *instance, const struct sample *sample)
-{
-    if (instance->state != INSTANCE_RUNNING) {
-        return;
-    }
-    take_clocks(job, instance, sample);
-    const struct sample *last = &instance->sample;
-    if (sample->section_ms != last->section_ms || sample->interval_ms != last->interval_ms ||
-        sample->finished != last->finished || sample->serving != last->serving) {
-        silence_reconsider(job); /* the allowance may have shrunk */
-    }
-    instance->finished_ms = sample->finished ? MIN(instance->finished_ms, job->now_ms) : NEVER;
-    if (sample->steps > last->steps && !job->supervised) {
-        guest_stepped(job, instance);
-    }
-    if (sample->fresh) {
-        fault_clear(&instance->fault); /* an error in its output did not end it after all */
-    }
-    uint64_t steps = MAX(last->steps, sample->steps);
-    instance->sampled_ms = job->now_ms;
-    instance->sample = *sample;
-    instance->sample.steps = steps;
-    instance_set_serving(job, instance, sample->serving);
-    job_settle(job);
 }

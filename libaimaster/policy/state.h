@@ -99,6 +99,8 @@ struct instance {
     enum retries retries;
 
     struct sample sample;
+    uint64_t beats; /* heartbeats that showed new collectives or activity */
+    uint64_t beat_ms;
     uint64_t sampled_ms;
     uint64_t started_ms;
     uint64_t progress_ms;
@@ -221,7 +223,7 @@ struct job {
     uint64_t progress_ms;    /* the latest of any instance */
     uint64_t section_ms;     /* when a section was last seen open */
     uint64_t longest_gap_ms; /* between signs of progress, once under way */
-    uint64_t most_steps;
+    bool learned;            /* enough of them have been seen */
     uint64_t straggler_ms;
 
     struct inquiry inquiry;

@@ -275,9 +275,9 @@ static void act(struct sim *sim, struct instance *instance, struct conduct condu
     struct actor *actor = actor_of(sim, instance);
     uint64_t now_ms = sim->job->now_ms;
     actor->steps += conduct.stepping;
-    actor->step_ms = conduct.stepping ? now_ms : actor->step_ms;
+    actor->step_ms = conduct.stepping || conduct.communicating ? now_ms : actor->step_ms;
     actor->computing_ms = conduct.computing ? now_ms : actor->computing_ms;
-    if (conduct.stepping || conduct.printing) {
+    if (conduct.stepping || conduct.communicating || conduct.printing) {
         actor->progress_ms = now_ms;
         actor->fresh = true;
     }

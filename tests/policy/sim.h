@@ -21,6 +21,7 @@ void sim_run_for(struct sim *sim, uint64_t duration_ms);
 /* How an instance behaves in its present attempt. A new attempt is silent. */
 struct conduct {
     bool stepping;
+    bool communicating;
     bool printing;
     bool computing;
     bool serving;

@@ -285,6 +285,22 @@ Test(learned, a_steady_jobs_hang_is_caught_at_the_floor_after_a_warning)
     sim_free(sim);
 }
 
+Test(learned, so_is_that_of_a_job_with_collectives_and_no_steps_but_not_in_its_start_up)
+{
+    struct sim *sim = sim_start("worker=2", AUTO);
+    BEHAVE(sim, "*", .communicating = true);
+    sim_run_for(sim, SECONDS(4));
+    BEHAVE(sim, "*", .communicating = false);
+    sim_run_for(sim, SECONDS(596));
+    BEHAVE(sim, "*", .communicating = true);
+    sim_run_for(sim, SECONDS(60));
+    BEHAVE(sim, "*", .communicating = false);
+    sim_run_for(sim, SECONDS(31));
+    expect_trace(sim, "675.0 warning: the job has made no progress for 15 s\n"
+                      "690.0 hang: restart_job\n");
+    sim_free(sim);
+}
+
 Test(learned, too_few_steps_teach_nothing)
 {
     struct sim *sim = sim_start("worker=2", AUTO);
