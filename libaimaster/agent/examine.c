@@ -55,9 +55,31 @@ static void add_descendants(struct evidence_subject *subject, const struct attem
     free(tree.items);
 }
 
+static bool raised_in_a_call(const struct member *member)
+{
+    const struct page *page = member->page;
+    bool in_flight = false;
+    for (uint32_t i = 0; i < page->collective_count && i < PAGE_COLLECTIVES; i++) {
+        in_flight |= page->collectives[i].entered > page->collectives[i].left;
+    }
+    return in_flight && member_has_error(member);
+}
+
+/* A launcher ends all its ranks once one has timed out, and may be quicker than
+ * we are. Such a rank is no victim: its counters say where it was while it lived. */
+static bool was_cut_down(const struct member *member)
+{
+    bool peer_raised = false;
+    const struct member *peer;
+    DL_FOREACH (member->attempt->members, peer) {
+        peer_raised |= raised_in_a_call(peer);
+    }
+    return peer_raised && !member->page->exited && !member_has_error(member);
+}
+
 static enum subject_state state_of(const struct member *member)
 {
-    if (member->ended) {
+    if (member->ended && !was_cut_down(member)) {
         return member_exit_code(member) == 0 ? SUBJECT_EXITED : SUBJECT_VICTIM;
     }
     if (member_has_error(member)) {

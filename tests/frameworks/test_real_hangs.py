@@ -1,10 +1,14 @@
 """Each common way for a PyTorch job to hang, on real gloo ranks, and what is said of it."""
 
+import os
+import signal
+
 import pytest
 
+from e2e.scenario import ours
 from frameworks.hangs import DETECT, HANGS, PROGRAMS, assert_blames, place, recovered
 from frameworks.test_pytorch import RESTARTABLE, torchrun
-from harness import preload, read
+from harness import command_line, preload, proc_status, read
 
 pytestmark = pytest.mark.pytorch
 
@@ -156,3 +160,17 @@ def test_the_frameworks_own_timeout_kills_the_waiting_rank_first(sandbox, pytorc
     assert (incident["kind"], incident["action"]) == ("failure", "restart_job")
     assert_blames(incident, 1, "stuck_rank", ASLEEP, "worker-0" if way == "torchrun" else None)
     assert "Timed out" in incident["summary"]
+
+
+def test_the_launcher_ends_the_culprit_before_we_can_look(sandbox, pytorch):
+    job = sandbox.run(f"{PATIENT} --node-timeout=1h", [*torchrun(pytorch), FAULTS, "sleep", 3])
+    job.wait_steps(ranks=2)
+    culprit = job.ranks("pid")[1]
+    [coordinator] = [p for p in ours(sandbox) if "aim-coordinator" in command_line(p)[0]]
+    os.kill(coordinator, signal.SIGSTOP)
+    job.wait_for(lambda: not proc_status(culprit, "State"), "torchrun to reap the culprit")
+    os.kill(coordinator, signal.SIGCONT)
+    job.wait_for(lambda: job.incidents, "an incident")
+    [incident] = job.incidents
+    assert (incident["category"], incident["culprit_ranks"]) == ("stuck_rank", [1])
+    assert "has not entered all_reduce #1" in incident["summary"]

@@ -12,7 +12,7 @@ pytestmark = pytest.mark.pytorch
 RULES = f"{DETECT} --job-hang-interval=10"
 
 
-def assert_recovered(job, script, method, instance=None):
+def assert_recovered(job, script, method, instance):
     incident = recovered(job)
     # Whether a method comes with its class depends on the version of Python.
     incident["location"] = re.sub(r" in \w+\.", " in ", incident["location"])
@@ -22,13 +22,18 @@ def assert_recovered(job, script, method, instance=None):
     assert "ends at step 12" in job.log(attempt=1)
 
 
-def test_lightning(sandbox, pytorch):
+@pytest.mark.parametrize(
+    ("shape", "instance"),
+    [("-n 2", "worker-1"), ("--framework none", "worker-0")],
+    ids=["we start the ranks", "it starts them itself"],
+)
+def test_lightning(sandbox, pytorch, shape, instance):
     script = PROGRAMS / "lightning_fit.py"
-    job = sandbox.run(f"-n 2 {RULES}", [pytorch, script])
-    assert_recovered(job, script, "training_step")
+    job = sandbox.run(f"{shape} {RULES}", [pytorch, script])
+    assert_recovered(job, script, "training_step", instance)
 
 
 def test_the_hugging_face_trainer(sandbox, pytorch):
     script = PROGRAMS / "transformers_fit.py"
     job = sandbox.run(f"-n 2 {RULES}", [pytorch, script], {"HF_HUB_OFFLINE": 1})
-    assert_recovered(job, script, "on_step_begin")
+    assert_recovered(job, script, "on_step_begin", "worker-1")

@@ -165,6 +165,18 @@ Test(judge, commands_that_never_attach_go_by_name_and_by_what_they_called)
          "worker-0, worker-1 are sleeping, at nanosleep in libc.so.6");
 }
 
+#define IN_BROADCAST "broadcast=12/11 all_reduce=3/3;"
+#define PAST_BROADCAST "broadcast=12/12 all_reduce=4/3;"
+#define IN_BARRIER "broadcast=11/11 all_reduce=3/3 barrier=1/0"
+
+Test(judge, ranks_that_got_through_a_broadcast_side_with_those_still_in_it)
+{
+    blames(IN_BROADCAST PAST_BROADCAST PAST_BROADCAST IN_BARRIER, "collective_mismatch 3");
+    blames(IN_BROADCAST PAST_BROADCAST PAST_BROADCAST PAST_BROADCAST IN_BARRIER,
+           "collective_mismatch 4");
+    blames(IN_BROADCAST PAST_BROADCAST IN_BARRIER ";" IN_BARRIER, "collective_mismatch");
+}
+
 Test(judge, only_the_cycle_votes)
 {
     blames("member@0 all_reduce@1=5/4; member@0 all_reduce@1=5/4; all_reduce@1=4/4 barrier=1/0;"

@@ -3,6 +3,7 @@
 #include <string.h>
 
 #include "base/text.h"
+#include "diagnosis/hang/strays.h"
 
 typedef bool test(const struct suspect *);
 typedef uint64_t key(const struct suspect *);
@@ -175,7 +176,7 @@ static enum ruling by_cycle(struct suspects *suspects)
         return blame(suspects, in_cycle_but_elsewhere, RULING_MISSED_CALL);
     }
     uint64_t common = majority(suspects, in_cycle, judge_side);
-    if (common) {
+    if (!strays_blame(suspects) && common) {
         blame_dissent(suspects, in_cycle, judge_side, common);
     }
     return RULING_MISMATCH;
