@@ -36,10 +36,10 @@ static void diagnose_with_rules(const struct attempt *attempt, struct death *dea
     free(death->retryable.items);
 }
 
-static void diagnose_page(const struct member *member, int exit_code, struct diagnosis *out)
+static void diagnose_page(const struct member *member, struct diagnosis *out)
 {
     char *text = alloc_printf("%.*s", PAGE_ERROR_SIZE - 1, member->page->error);
-    struct death death = {.output = text, .output_size = strlen(text), .exit_code = exit_code};
+    struct death death = {.output = text, .output_size = strlen(text), .exit_code = 1};
     diagnose_with_rules(member->attempt, &death, out);
     if (!out->found) {
         /* Whatever it looks like, the program has said that this is its error. */
@@ -63,7 +63,7 @@ void cause_of_member(const struct member *member, struct diagnosis *out)
 {
     int exit_code = member_exit_code(member);
     if (member_has_error(member)) {
-        diagnose_page(member, exit_code > 0 ? exit_code : 1, out);
+        diagnose_page(member, out);
     } else {
         /* Only its parent knows the signal. The commonest is taken for granted. */
         struct death death = {.output = "", .exit_code = exit_code < 0 ? 128 + SIGKILL : exit_code};
@@ -73,6 +73,24 @@ void cause_of_member(const struct member *member, struct diagnosis *out)
         }
     }
     out->rank = member->identity.rank;
+}
+
+/* A line that reads like no error may still be the reason, as with sys.exit("bad shard"). */
+static void add_last_line(const struct output *output, struct diagnosis *out)
+{
+    char *line = output_last_line(output);
+    size_t length = strlen(out->error);
+    if (*line) {
+        snprintf(out->error + length, sizeof out->error - length, ", after \"%s\"", line);
+    }
+    free(line);
+}
+
+/* A child that exited is not what killed its parent with a signal. */
+static bool may_have_ended_instance(const struct member *member)
+{
+    int exit_code = member_exit_code(member);
+    return member->attempt->exit_code <= 128 || exit_code < 0 || exit_code > 128;
 }
 
 void cause_of_attempt(const struct attempt *attempt, struct diagnosis *out)
@@ -93,8 +111,11 @@ void cause_of_attempt(const struct attempt *attempt, struct diagnosis *out)
         only = member->helper ? only : member;
         ranks += !member->helper;
     }
-    if (ranks == 1 && !death.alive && member_has_error(only) &&
+    if (ranks == 1 && !death.alive && member_has_error(only) && may_have_ended_instance(only) &&
         (!out->found || only->page->error_verdict != AIMASTER_VERDICT_UNKNOWN)) {
-        diagnose_page(only, attempt->exit_code, out);
+        diagnose_page(only, out);
+    }
+    if (!out->found && !death.alive && attempt->exit_code < 128 && attempt->output) {
+        add_last_line(attempt->output, out);
     }
 }

@@ -128,13 +128,23 @@ static void add_rank(struct evidence *evidence, const struct member *member,
     ARRAY_PUSH(*evidence, subject);
 }
 
+/* A job of one instance whose ranks have all ended, as a sweep's trials do, is
+ * stuck in what is left of it. */
+static bool has_outlived_ranks(const struct attempt *attempt)
+{
+    const struct member *alive;
+    DL_SEARCH_SCALAR(attempt->members, alive, ended, false);
+    return !alive && attempt->tenure == TENURE_OWN && attempt->exit_code < 0 &&
+           attempt->prev == attempt;
+}
+
 static void add_attempt(struct evidence *evidence, const struct attempt *attempt,
                         const struct processes *scan)
 {
     size_t before = evidence->count;
     const struct member *member;
     DL_FOREACH (attempt->members, member) {
-        if (!member->helper) {
+        if (!member->helper && !has_outlived_ranks(attempt)) {
             add_rank(evidence, member, scan);
         }
     }

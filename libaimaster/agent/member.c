@@ -76,7 +76,8 @@ void member_tell(struct member *member, const char *what, const char *why)
 
 bool member_has_error(const struct member *member)
 {
-    return member->page->errors > 0 && member->page->error_steps == member->page->steps;
+    return member->page->errors > 0 && member->page->error[0] &&
+           member->page->error_steps == member->page->steps;
 }
 
 int member_exit_code(const struct member *member)

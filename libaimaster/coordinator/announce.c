@@ -83,7 +83,7 @@ static void put_where_to_look(const struct coordinator *self, FILE *out)
         fprintf(out, "\n  at %s", incident->diagnosis.location);
     }
     const char *advice = diagnosis_advice(&incident->diagnosis);
-    if (advice && incident->diagnosis.found) {
+    if (advice && (incident->diagnosis.found || incident->kind == INCIDENT_FAILURE)) {
         fprintf(out, "\n  try: %s", advice);
     }
     if (self->logs && incident->culprits.count > 0) {

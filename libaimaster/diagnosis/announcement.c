@@ -50,11 +50,15 @@ bool announcement_read(const struct line *line, const struct suspects *suspects,
         *out = *quoted;
     } else if (error) {
         name_error(out, line->number, error);
+    } else if (strstr(line->text, "still communicated")) {
+        quote_set(&out->headline, line->number, pattern_group(&incident, GROUP_OTHER).start);
+        out->meaning = (struct meaning){CATEGORY_USER_CODE, VERDICT_UNKNOWN, BLAME_ROOT};
     } else {
         bool hung = pattern_group(&incident, GROUP_HANG).start;
         quote_set(&out->headline, line->number, pattern_group(&incident, GROUP_OTHER).start);
         out->meaning =
-            (struct meaning){hung ? CATEGORY_HANG : CATEGORY_PEER_LOST, VERDICT_RETRY, BLAME_ROOT};
+            (struct meaning){hung ? CATEGORY_HANG : CATEGORY_PEER_LOST, VERDICT_RETRY,
+                             strstr(line->text, "names no culprit") ? BLAME_UNKNOWN : BLAME_ROOT};
     }
     struct span instance = pattern_group(&incident, GROUP_INSTANCE);
     snprintf(out->writer.label, sizeof out->writer.label, "%.*s", instance.size,

@@ -5,6 +5,7 @@
 #include "policy/internal.h"
 
 #define ROOT_WAIT_MS SECONDS(2)
+#define VICTIM_QUOTED 200 /* bytes: its error is long, and beside the point */
 
 /* Higher is likelier to be the cause; 0 is only an echo of it. */
 static int weight(const struct fault *fault)
@@ -84,7 +85,8 @@ static void describe(struct incident *incident, const struct fault *fault)
         snprintf(rank, sizeof rank, " (rank %d)", fault->rank);
     }
     char status[32] = "";
-    if (fault->exit_code > 0 && fault->diagnosis.found) {
+    bool killed = strncmp(fault->diagnosis.error, "killed by", strlen("killed by")) == 0;
+    if (fault->exit_code > 0 && fault->diagnosis.found && !killed) {
         snprintf(status, sizeof status, " with status %d", fault->exit_code);
     }
     *incident = (struct incident){
@@ -102,7 +104,8 @@ static void blame_by_finding(struct incident *incident, const struct finding *fi
 {
     char *death = incident->summary;
     free(incident->details);
-    incident->summary = alloc_printf("%s; %s", finding->summary, death);
+    incident->summary = alloc_printf("%s; %.*s%s", finding->summary, VICTIM_QUOTED, death,
+                                     strlen(death) > VICTIM_QUOTED ? "..." : "");
     incident->details = alloc_copy(finding->details);
     free(death);
     incident->examined = true;
@@ -183,6 +186,9 @@ void failure_report(struct job *job, struct instance *instance, int exit_code,
 {
     fault_clear(&instance->fault);
     instance->fault = fault_new(job, instance, diagnosis->rank, exit_code, diagnosis);
+    if (exit_code > 128 && !diagnosis->found) {
+        ranks_forget_outlived(instance);
+    }
     refine_by_ranks(instance->fault);
     instance_enter(job, instance, INSTANCE_DEAD);
     bool anyone_left = job->count[INSTANCE_RUNNING] + job->count[INSTANCE_STARTING] > 0;
@@ -198,9 +204,10 @@ void failure_warn_if_hidden(struct job *job, const struct instance *instance)
 {
     const struct fault *fault = best_of_ranks(instance);
     if (fault) {
-        job_notice(job, alloc_printf("warning: %s exited 0, but its rank %d had failed: %s; a "
-                                     "pipeline hides that without `set -o pipefail`",
-                                     instance->name, fault->rank, fault->diagnosis.error));
+        job_notice(job,
+                   alloc_printf("warning: %s exited 0, but its rank %d had failed: %s; if it is "
+                                "in a pipeline, `set -o pipefail` passes that on",
+                                instance->name, fault->rank, fault->diagnosis.error));
     }
 }
 

@@ -12,7 +12,7 @@
 #define AUTO_BEATS 60
 
 /* What has been said of a silence, so that it is said once. */
-enum told { TOLD_HANG = 1, TOLD_EXIT_HANG = 2, TOLD_SOON = 4, TOLD_NO_STEPS = 8 };
+enum told { TOLD_HANG = 1, TOLD_EXIT_HANG = 2, TOLD_SOON = 4, TOLD_NO_STEPS = 8, TOLD_SPARED = 16 };
 
 /* job.c */
 void job_push(struct job *job, struct action action);

@@ -172,11 +172,23 @@ static uint64_t warn(struct job *job, const struct silence *silence)
                 MAX(silence->step_ms + allowed_ms, job->now_ms + MIN(allowed_ms / 4 + 1, 1000));
         }
     }
+    if (is_learned(job, silence) && !(*silence->told & TOLD_SPARED)) {
+        uint64_t due_ms = silence->progress_ms + allowed_ms;
+        if (job->now_ms < due_ms) {
+            next_ms = MIN(next_ms, due_ms);
+        } else if (hang_deadline(job, silence) > job->now_ms + allowed_ms / 2) {
+            *silence->told |= TOLD_SPARED;
+            job_notice(job, alloc_printf("%s has made no progress for %g s, but is computing; it "
+                                         "may do so for %d minutes (--job-hang-interval=auto)",
+                                         whose(silence), seconds_since(job, silence->progress_ms),
+                                         (int)(AUTO_CEILING_MS / SECONDS(60))));
+        }
+    }
     if (is_learned(job, silence) && !(*silence->told & TOLD_SOON)) {
         uint64_t soon_ms = hang_deadline(job, silence) - allowed_ms / 2;
         if (job->now_ms >= soon_ms) {
             *silence->told |= TOLD_SOON;
-            job_notice(job, alloc_printf("warning: %s has made no progress for %g s; %g s more "
+            job_notice(job, alloc_printf("warning: %s has made no progress for %g s; %.1f s more "
                                          "make a hang (--job-hang-interval=auto)",
                                          whose(silence), seconds_since(job, silence->progress_ms),
                                          (double)allowed_ms / 2000));

@@ -182,6 +182,7 @@ struct action {
 
 struct tally;
 
+/* NOLINTNEXTLINE(clang-analyzer-optin.performance.Padding): there is one, grouped by topic */
 struct job {
     const struct rules *rules;
     uint64_t now_ms;

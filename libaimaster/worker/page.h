@@ -94,7 +94,8 @@ struct page {
     int32_t exit_status;
 
     /* An uncaught exception's traceback, or a reported error. `errors` grows
-     * after the rest is written. It is void once `steps` is not `error_steps`. */
+     * after the rest is written. It is void if it is empty, or once `steps`
+     * is not `error_steps`. */
     _Atomic uint32_t errors;
     uint32_t error_verdict; /* enum aimaster_verdict */
     uint64_t error_steps;

@@ -75,7 +75,7 @@ void progress_set_serving(bool serving)
 void progress_finish(void)
 {
     struct page *page = rank_page_if_attached();
-    if (page && (page->errors == 0 || page->error_steps != page->steps)) {
+    if (page && (!page->error[0] || page->error_steps != page->steps)) {
         page->finished = 1;
     }
 }

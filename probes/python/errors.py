@@ -27,9 +27,21 @@ def on_child_failed(error: BaseException, trace: object) -> None:
 
 
 def on_child_start(args: "Args", _kwargs: object) -> None:
-    """On the instance, because a subclass may have a `run` of its own."""
-    process = args[0]
-    process.run = native.observed(process.run, None, None, guarded(on_child_failed))
+    """On the instance, because a subclass may have a `run` of its own.
+
+    It is taken off again as it is called, since that `run` may pickle the instance.
+    """
+    attributes = args[0].__dict__
+    own = attributes.get("run")
+
+    def take_off(_args: object, _kwargs: object) -> None:
+        del attributes["run"]
+        if own is not None:
+            attributes["run"] = own
+
+    attributes["run"] = native.observed(
+        args[0].run, guarded(take_off), None, guarded(on_child_failed)
+    )
 
 
 def watch_children(process: "Any") -> None:

@@ -10,7 +10,7 @@ if TYPE_CHECKING:
 
     import native
     from hooks import Args, Keywords, argument, iterations, observe
-    from startup import guarded
+    from startup import guarded, load
 
 
 def on_init_process_group(args: "Args", kwargs: "Keywords") -> None:
@@ -34,7 +34,25 @@ def on_destroy_process_group(args: "Args", kwargs: "Keywords") -> None:
         native.finish()
 
 
+def error_in_hand() -> "BaseException | None":
+    error = sys.exc_info()[1]
+    return error if isinstance(error, Exception) and iterations.counted else None
+
+
+def on_barrier(_args: "Args", _kwargs: "Keywords") -> None:
+    """In `finally: barrier()`, a rank waits for ever with an error that is never printed."""
+    error = error_in_hand()
+    if error is not None:
+        load("errors.py")["record"](error, error.__traceback__)
+
+
+def on_barrier_passed(_args: "Args", _kwargs: "Keywords") -> None:
+    if error_in_hand() is not None:
+        native.raised(b"")
+
+
 def watch_distributed(c10d: "Any") -> None:
+    observe(c10d, "barrier", on_barrier, on_barrier_passed)
     observe(c10d, "destroy_process_group", before=on_destroy_process_group)
     observe(c10d, "init_process_group", before=on_init_process_group)
     observe(c10d, "_new_process_group_helper", on_new_group, native.end_group, native.end_group)

@@ -92,6 +92,14 @@ def test_a_rank_gives_its_own_verdict(sandbox, code, restarts):
     assert job.actions() == ["restart_job"] * restarts + ["fail_job"]
 
 
+def test_a_hung_c_program_is_shown_by_its_source_line(sandbox):
+    (sandbox.path / "stuck.c").write_text("#include <unistd.h>\nint main(void) {\n pause();\n}\n")
+    assert sandbox.spawn("cc -g stuck.c -o stuck").wait() == 0
+    job = sandbox.run("--enable-job-hang-detection --job-hang-interval=2", ["./stuck"])
+    assert job.wait() == 124
+    assert job.incidents[0]["location"] == "stuck.c:3 in main"
+
+
 def test_a_message_is_shown_and_kept(sandbox):
     code = "aim.aimaster_message(b'epoch 3 took long'); aim.aimaster_message(b'bad \\xff byte')"
     job = sandbox.run("", trainer(sandbox, code))

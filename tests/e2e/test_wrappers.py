@@ -115,3 +115,29 @@ def test_ctrl_z_suspends_the_whole_job(sandbox):
     job.signal(signal.SIGCONT)
     assert job.wait() == 0
     assert job.incidents == []
+
+
+SWEEP = """
+    if sys.argv[1:]:
+        train()
+        raise ValueError("a bad trial")
+    import subprocess
+    subprocess.run([sys.executable, sys.argv[0], "trial"])
+    for tick in ticks(2):
+        print("step", tick, "loss", 1 / (tick + 1))
+"""
+
+
+def test_a_trial_that_was_survived_does_not_explain_a_later_kill(sandbox):
+    job = sandbox.run("", trainer(sandbox, SWEEP + "    crash()"))
+    assert job.wait() == 137
+    assert [(each["verdict"], each["culprit_ranks"]) for each in job.incidents] == [("retry", [])]
+
+
+def test_nor_a_later_hang(sandbox):
+    job = sandbox.run(
+        HANGS + " --job-hang-interval=3", trainer(sandbox, SWEEP + "    time.sleep(3600)")
+    )
+    assert job.wait() == 124
+    [incident] = job.incidents
+    assert (incident["verdict"], incident["location"]) == ("retry", "train.py:10 in <module>")

@@ -100,6 +100,15 @@ def test_a_rank_that_raised_but_lives_on_is_fatal(run):
     assert place(FAULTS, "raises") in incident["location"]
 
 
+def test_so_is_one_whose_error_waits_behind_a_last_barrier(run):
+    job = run("raise_before_a_barrier")
+    assert job.wait() != 0
+    [incident] = job.incidents
+    assert (incident["verdict"], incident["culprit_ranks"]) == ("fatal", [1])
+    assert "IndexError" in incident["summary"]
+    assert place(FAULTS, "fails in the try") in incident["location"]
+
+
 def test_a_call_that_nobody_joins_is_an_exit_hang(run):
     flags = f"{PATIENT} --enable-job-exit-hang-detection --job-exit-hang-interval=4"
     incident = recovered(run("unjoined", flags=flags), "exit_hang")

@@ -85,3 +85,21 @@ def test_parameter_server_strategy_ends_with_its_chief(sandbox, tensorflow):
     assert "counted 20" in job.log("chief-0")
     assert job.incidents == []
     assert sandbox.processes() == []
+
+
+def test_a_keras_fit_that_hangs_in_its_generator_names_that_line(sandbox, tensorflow):
+    code = """\
+        import time, keras, numpy
+        def batches():
+            for _ in range(20):
+                yield numpy.ones((4, 3), "f"), numpy.ones((4, 1), "f")
+            time.sleep(3600)
+        model = keras.Sequential([keras.Input((3,)), keras.layers.Dense(1)])
+        model.compile("sgd", "mse")
+        model.fit(batches(), steps_per_epoch=100)
+    """
+    flags = "--enable-job-hang-detection --job-hang-interval=4 --job-startup-timeout=1h"
+    job = sandbox.run(flags, sandbox.script(code, tensorflow))
+    assert job.wait() == 124
+    [incident] = job.incidents
+    assert (incident["category"], incident["location"]) == ("loader_stuck", "train.py:5 in batches")

@@ -27,7 +27,9 @@ def test_it_exports_the_header_with_a_version_and_the_hooks_without():
     header = (harness.SOURCE_DIR / "libaimaster/include/aimaster.h").read_text()
     declared = re.findall(r"^AIMASTER_API .*?(aimaster_\w+)\(", header, re.MULTILINE)
     exported = output_of("nm", "-D", "--defined-only", "--just-symbols", harness.LIBRARY).split()
-    hook = re.compile(r"_exit|_Exit|prctl|MPI_\w+|_ZN4gloo\w+|_ZN4c10d16ProcessGroupGloo\w+")
+    hook = re.compile(
+        r"_exit|_Exit|prctl|__asan_default_options|MPI_\w+|_ZN4gloo\w+|_ZN4c10d16ProcessGroupGloo\w+"
+    )
     others = {name for name in exported if not hook.fullmatch(name)} - {"AIMASTER_0"}
     assert others == {f"{name}@@AIMASTER_0" for name in declared}
 
@@ -36,6 +38,12 @@ def test_other_programs_do_not_notice_it(agent):
     script = "ls /proc/self/fd; grep -E '^(Threads|Sig[BIC])' /proc/self/status; (exit 3); exit $?"
     assert "Threads:\t1" in agent.run_unchanged(["sh", "-c", script], status=3).stdout
     assert agent.pages() == []
+
+
+def test_a_program_built_with_address_sanitizer_still_starts(agent, tmp_path):
+    (tmp_path / "checked.c").write_text("int main(void) { return 3; }")
+    output_of("cc", "-fsanitize=address", tmp_path / "checked.c", "-o", tmp_path / "checked")
+    assert agent.run_unchanged([tmp_path / "checked"], status=3).stderr == ""
 
 
 def test_cpp_exceptions_and_thread_cancellation_still_unwind(agent):

@@ -201,3 +201,16 @@ def test_what_a_signal_handler_raises_inside_a_probe_reaches_the_host(agent, scr
         init_process_group(rank=Rank())
     """
     assert agent.run(script(code), status=1).stderr.endswith("TimeoutError: preempted\n")
+
+
+def test_a_process_object_can_still_be_pickled_in_its_child(agent, script):
+    code = """
+        import multiprocessing, pickle
+        class Actor(multiprocessing.get_context("fork").Process):
+            def run(self):
+                print(pickle.dumps(self.__dict__.get("run")) == pickle.dumps(None))
+        actor = Actor()
+        actor.start()
+        actor.join()
+    """
+    assert agent.run_unchanged(script(code)).stdout == "True\n"

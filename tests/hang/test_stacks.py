@@ -93,13 +93,13 @@ def start():
 def test_identical_processes_are_grouped_after_the_odd_one(start):
     pids = [start(TARGET, mode).pid for mode in ("sleep", "sleep", "spin", "sleep")]
     text = take_when(
-        ["ranks 0-1, 3: 60 in idle_in_pool", "spin_for_ever in hang_target"],
+        ["ranks 0-1, 3: 60 in idle_in_pool", " in spin_for_ever\n"],
         *(f"s{pid}" for pid in pids),
     )
     assert re.match(r"stuck_rank \w{8} \[2\]", text)
     stacks = text[text.index("== Main threads") :]
     assert stacks.index("worker-2 (rank 2, here)") < stacks.index("ranks 0-1, 3")
-    assert stacks.count("sleep_for_ever in hang_target\n    main in hang_target") == 1
+    assert len(re.findall(r"target.c:\d+ in sleep_for_ever\n    target.c:\d+ in main", stacks)) == 1
 
 
 def test_two_sleep_commands_have_no_culprit(start):
@@ -114,11 +114,11 @@ def test_two_sleep_commands_have_no_culprit(start):
 @pytest.mark.parametrize("mode", ["sleep", "spin"])
 def test_a_stopped_process_is_read_and_stays_stopped(start, mode):
     stopped, other = start(TARGET, mode), start(TARGET, mode)
-    take_when([f"  {mode}_for_ever in hang_target\n"], f"s{stopped.pid}")
+    take_when([f" in {mode}_for_ever\n"], f"s{stopped.pid}")
     stopped.send_signal(signal.SIGSTOP)
     assert os.WIFSTOPPED(os.waitpid(stopped.pid, os.WUNTRACED)[1])
     text = take(f"s{other.pid}", f"s{stopped.pid}")
-    assert re.match(rf"stopped_rank \w+ \[1\]\n.*\n  {mode}_for_ever in hang_target\n", text)
+    assert re.match(rf"stopped_rank \w+ \[1\]\n.*\n  target.c:\d+ in {mode}_for_ever\n", text)
     await_status(stopped, "T")
     assert os.waitpid(stopped.pid, os.WNOHANG | os.WUNTRACED | os.WCONTINUED) == (0, 0)
     stopped.send_signal(signal.SIGCONT)
@@ -140,14 +140,14 @@ def test_a_thread_in_state_d_is_not_waited_for(start):
 def test_a_healthy_process_loses_no_signal_and_sees_no_eintr(start):
     target = start(TARGET, "healthy")
     for _ in range(100):
-        assert "stay_healthy in hang_target" in take(target.pid)
+        assert " in stay_healthy\n" in take(target.pid)
     target.terminate()
     assert target.communicate()[0] == b"lost 0 interrupted 0\n"
 
 
 def test_a_blocked_write_is_not_cut_short(start):
     target = start(TARGET, "write", stderr=subprocess.PIPE)
-    take_when(["write in libc", "write_much in hang_target"], target.pid)
+    take_when(["write in libc", " in write_much\n"], target.pid)
     assert target.communicate()[1] == b"wrote 1048576\n"
 
 

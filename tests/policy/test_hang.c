@@ -344,7 +344,8 @@ Test(learned, a_first_silent_evaluation_is_spared_but_not_for_ever)
     train(sim, 20, SECONDS(1));
     BEHAVE(sim, "worker-0", .computing = true);
     sim_run_for(sim, SECONDS(1801));
-    expect_trace(sim, "1805.0 warning: the job has made no progress for 1785 s\n"
+    expect_trace(sim, "50.0 the job has made no progress for 30 s\n"
+                      "1805.0 warning: the job has made no progress for 1785 s\n"
                       "1820.0 hang: restart_job\n");
     sim_free(sim);
 }

@@ -22,8 +22,8 @@ enum task_state {
 
 struct evidence_frame {
     char *function; /* native: demangled, or an offset in the file */
-    char *file;     /* the source file; native: the library or program */
-    int32_t line;   /* native: 0 */
+    char *file;     /* the source file; native with no line: the library or program */
+    int32_t line;   /* 0 if unknown */
 };
 
 /* The innermost frame comes first. */

@@ -48,9 +48,14 @@ static char *describe_missed_call(const struct suspect *suspect)
     return describe_call(&call, suspect->missed_number);
 }
 
+/* A program may communicate without ever counting a step. */
 static bool has_not_started(const struct suspect *suspect)
 {
-    return !suspect->subject->stepped && !suspect_is_done(suspect);
+    bool started = suspect->subject->stepped || suspect_is_done(suspect);
+    ARRAY_EACH (counter, suspect->subject->collectives) {
+        started |= counter->left > 0;
+    }
+    return !started;
 }
 
 /* What follows the name of one culprit, or of several. */
@@ -163,8 +168,10 @@ static void add_culprit(const struct suspect *culprit, struct hang_finding *out)
     if (*evidence_text(subject->section)) {
         ARRAY_PUSH(out->details, alloc_printf("  in the section \"%s\"", subject->section));
     }
-    if (!subject->stepped && *evidence_text(subject->last_line)) {
-        ARRAY_PUSH(out->details, alloc_printf("  its last output: %.200s", subject->last_line));
+    /* An error there may be that of a thread which it now waits for. */
+    const char *last_line = evidence_text(subject->last_line);
+    if (subject->stepped ? strstr(last_line, "Error") != NULL : *last_line != '\0') {
+        ARRAY_PUSH(out->details, alloc_printf("  its last output: %.200s", last_line));
     }
 }
 
@@ -373,12 +380,7 @@ static const char *categorise(const struct report *report)
         (report->kind == HANG_AT_EXIT && culprit->attached && !culprit->missed)) {
         return "stuck_at_exit";
     }
-    /* A program may communicate without ever counting a step. */
-    bool started = !has_not_started(culprit);
-    ARRAY_EACH (counter, culprit->subject->collectives) {
-        started |= counter->left > 0;
-    }
-    return started ? "stuck_rank" : "stuck_at_start";
+    return has_not_started(culprit) ? "stuck_at_start" : "stuck_rank";
 }
 
 static void identify(const struct report *report)

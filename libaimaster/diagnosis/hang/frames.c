@@ -174,6 +174,24 @@ static const struct evidence_thread *main_thread(const struct evidence_process *
     return process && process->threads.count ? process->threads.items : &none;
 }
 
+/* The user's frame in a thread that feeds the model. Once its buffer is full,
+ * a feeder that is well waits outside the user's code. */
+static const struct evidence_frame *feeder_location(const struct evidence_process *process)
+{
+    static const struct mark feeders[] = {
+        {"tensorflow/python/ops/script_ops.py", "", ACTIVITY_LOADING},
+        {"data_adapters/py_dataset_adapter.py", "", ACTIVITY_LOADING},
+    };
+    for (size_t i = 1; process && i < process->threads.count; i++) {
+        const struct evidence_stack *python = &process->threads.items[i].python;
+        const struct evidence_frame *frame = innermost(python, is_users);
+        if (frame && FIND_MARK(feeders, python->items, python->count)) {
+            return frame;
+        }
+    }
+    return NULL;
+}
+
 size_t frames_before_interpreter(const struct evidence_stack *native)
 {
     size_t depth = 0;
@@ -195,6 +213,9 @@ size_t frames_inside_wait(const struct evidence_stack *native)
 
 enum activity frames_activity(const struct evidence_process *process)
 {
+    if (feeder_location(process)) {
+        return ACTIVITY_LOADING;
+    }
     const struct evidence_thread *thread = main_thread(process);
     const struct evidence_stack *python = &thread->python;
     const struct evidence_stack *native = &thread->native;
@@ -227,7 +248,8 @@ const char *frames_collective(const struct evidence_process *process)
 static const struct evidence_frame *python_location(const struct evidence_process *process)
 {
     const struct evidence_stack *python = &main_thread(process)->python;
-    const struct evidence_frame *frame = innermost(python, is_users);
+    const struct evidence_frame *frame = feeder_location(process);
+    frame = frame ? frame : innermost(python, is_users);
     frame = frame ? frame : innermost(python, is_beyond_frameworks);
     /* At exit, the main thread waits for the thread that is stuck. */
     for (size_t i = 1; process && !frame && i < process->threads.count; i++) {

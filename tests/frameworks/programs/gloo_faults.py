@@ -83,6 +83,13 @@ def raise_but_live():
     return {}["learning_rate"]  # raises
 
 
+def raise_before_a_barrier():
+    try:
+        return [][3]  # fails in the try
+    finally:
+        dist.barrier()
+
+
 def die_with_a_child():
     cure()
     if os.fork() == 0:
@@ -205,7 +212,17 @@ def ring():
             dist.recv(token, size - 1)
 
 
-OF_RANK_1 = (sleep, spin, stop, warn, redraw, raise_but_live, die_with_a_child, stale_lock)
+OF_RANK_1 = (
+    sleep,
+    spin,
+    stop,
+    warn,
+    redraw,
+    raise_but_live,
+    raise_before_a_barrier,
+    die_with_a_child,
+    stale_lock,
+)
 
 if (FAULT, RANK) == ("never_joins", 1):
     print("registered signal handler", flush=True)

@@ -108,6 +108,28 @@ static void scan_symbols(Elf *elf, uint64_t bias, const struct symbol_request *r
     }
 }
 
+/* Only for the program itself: a framework's line tables are huge, and not the user's. */
+static void add_source_line(Dwfl_Module *module, const struct symbol_request *request)
+{
+    int number = 0;
+    Dwfl_Line *line = dwfl_module_getsrc(module, request->address);
+    const char *source = dwfl_lineinfo(line, NULL, &number, NULL, NULL, NULL);
+    if (source && number > 0) {
+        free(request->frame->file);
+        request->frame->file = alloc_copy(basename(source));
+        request->frame->line = number;
+    }
+}
+
+/* Separate debug files are never looked for: that may go to the network. */
+static int find_no_debug_file(Dwfl_Module *module, void **data, const char *name, Dwarf_Addr base,
+                              const char *file, const char *link, GElf_Word checksum, char **found)
+{
+    (void)module, (void)data, (void)name, (void)base, (void)file, (void)link, (void)checksum,
+        (void)found;
+    return -1;
+}
+
 /* Resolves the leading requests that are in one file. Returns how many. */
 static size_t resolve_module(Dwfl *dwfl, const struct symbol_request *requests, size_t count)
 {
@@ -132,6 +154,9 @@ static size_t resolve_module(Dwfl *dwfl, const struct symbol_request *requests, 
         requests[i].frame->file = alloc_copy(file);
         requests[i].frame->function =
             names[i] ? readable(names[i]) : alloc_printf("0x%" PRIx64, requests[i].address - start);
+        if (elf && !strstr(file, ".so") && strncmp(file, "python", strlen("python")) != 0) {
+            add_source_line(module, &requests[i]);
+        }
     }
     free(names);
     return count;
@@ -149,8 +174,8 @@ void symbols_resolve(int32_t pid, struct symbol_requests *requests)
     if (!requests->count) {
         return;
     }
-    /* Debug files are never looked for: that may go to the network. */
-    static const Dwfl_Callbacks callbacks = {.find_elf = dwfl_linux_proc_find_elf};
+    static const Dwfl_Callbacks callbacks = {.find_elf = dwfl_linux_proc_find_elf,
+                                             .find_debuginfo = find_no_debug_file};
     Dwfl *dwfl = dwfl_begin(&callbacks);
     if (!dwfl) {
         return;
