@@ -198,6 +198,7 @@ static bool take_page(struct agent *agent, struct page *page, int stderr_fd, pid
 
 static void hang_up(struct caller *caller)
 {
+    /* NOLINTNEXTLINE(clang-analyzer-unix.Malloc): it loses track of the list */
     DL_DELETE(caller->agent->callers, caller);
     event_free(caller->ready);
     close(caller->fd);
@@ -323,10 +324,10 @@ void attach_stop_listening(struct agent *agent)
 void attach_close(struct agent *agent)
 {
     attach_stop_listening(agent);
-    struct caller *caller;
-    struct caller *next;
-    DL_FOREACH_SAFE (agent->callers, caller, next) {
-        hang_up(caller);
+    /* NOLINTBEGIN(clang-analyzer-unix.Malloc): it loses track of the list */
+    while (agent->callers) {
+        hang_up(agent->callers);
     }
+    /* NOLINTEND(clang-analyzer-unix.Malloc) */
     free(agent->socket_name);
 }

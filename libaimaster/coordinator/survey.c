@@ -60,6 +60,7 @@ static void conclude(struct coordinator *self, struct survey *survey)
         evidence_free(&self->examined);
         evidence_merge(&self->examined, &survey->evidence);
     }
+    /* NOLINTNEXTLINE(clang-analyzer-core.NullDereference): the list holds `survey` */
     DL_DELETE(self->surveys, survey);
     evidence_free(&survey->evidence);
     free(survey);
