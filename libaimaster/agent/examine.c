@@ -129,13 +129,17 @@ static void add_rank(struct evidence *evidence, const struct member *member,
 }
 
 /* A job of one instance whose ranks have all ended, as a sweep's trials do, is
- * stuck in what is left of it. */
+ * stuck in what is left of it. Not so if they had peers: their counters then
+ * still say who kept whom waiting. */
 static bool has_outlived_ranks(const struct attempt *attempt)
 {
-    const struct member *alive;
-    DL_SEARCH_SCALAR(attempt->members, alive, ended, false);
-    return !alive && attempt->tenure == TENURE_OWN && attempt->exit_code < 0 &&
-           attempt->prev == attempt;
+    const struct member *member;
+    DL_FOREACH (attempt->members, member) {
+        if (!member->ended || member->identity.world_size > 1) {
+            return false;
+        }
+    }
+    return attempt->tenure == TENURE_OWN && attempt->exit_code < 0 && attempt->prev == attempt;
 }
 
 static void add_attempt(struct evidence *evidence, const struct attempt *attempt,
