@@ -1,6 +1,5 @@
 #include "agent/identity.h"
 
-#include <ctype.h>
 #include <jansson.h>
 
 #include "base/text.h"
@@ -54,9 +53,7 @@ static bool is_set_inside(const char *name, const struct environment *variables,
 static void copy_role(char target[32], const char *name)
 {
     text_copy(target, 32, name ? name : "");
-    for (char *letter = target; *letter; letter++) {
-        *letter = (char)tolower((unsigned char)*letter);
-    }
+    text_lower(target);
 }
 
 static bool read_tf_config(const char *text, struct identity *out)

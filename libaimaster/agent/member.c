@@ -23,7 +23,6 @@ void member_new(struct attempt *attempt, const struct identity *identity, pid_t 
     *member = (struct member){.attempt = attempt,
                               .identity = *identity,
                               .process.pid = pid,
-
                               .page = page,
                               .pidfd = (int)syscall(SYS_pidfd_open, pid, 0),
                               .stderr_fd = stderr_fd};

@@ -1,6 +1,7 @@
 #include "base/text.h"
 
 #define PCRE2_CODE_UNIT_WIDTH 8
+#include <ctype.h>
 #include <pcre2.h>
 #include <string.h>
 
@@ -30,6 +31,13 @@ void text_copy(char *target, size_t capacity, const char *source)
     size_t length = strnlen(source, capacity - 1);
     memmove(target, source, length);
     target[length] = '\0';
+}
+
+void text_lower(char *text)
+{
+    for (; *text; text++) {
+        *text = (char)tolower((unsigned char)*text);
+    }
 }
 
 uint64_t text_hash(uint64_t hash, const char *bytes, size_t size)

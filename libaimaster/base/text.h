@@ -16,6 +16,9 @@ void text_copy_clean(char *target, size_t capacity, const char *source);
 void text_copy(char *target, size_t capacity, const char *source);
 #define TEXT_COPY(array, source) text_copy((array), sizeof(array), (source))
 
+/* In place, and only ASCII. */
+void text_lower(char *text);
+
 /* FNV-1a, continued from `hash`. Fingerprints are stored, so it never changes. */
 #define TEXT_HASH_START UINT64_C(0xcbf29ce484222325)
 uint64_t text_hash(uint64_t hash, const char *bytes, size_t size);

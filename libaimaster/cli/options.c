@@ -110,9 +110,7 @@ static bool add_role(struct shape *shape, const char *text)
 {
     size_t length = strcspn(text, "=");
     char *name = trimmed(text, length);
-    for (char *letter = name; *letter; letter++) {
-        *letter = (char)tolower((unsigned char)*letter);
-    }
+    text_lower(name);
     struct shape_role role = {0};
     TEXT_COPY(role.name, name);
     bool valid = role_name_is_valid(name) && text[length] &&

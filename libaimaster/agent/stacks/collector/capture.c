@@ -12,6 +12,7 @@
 #include <unistd.h>
 
 #include "agent/stacks/collector/proc.h"
+#include "base/clock.h"
 
 /* Below the stack pointer, a leaf function may keep saved registers. */
 enum { RED_ZONE = 128, NOT_IN_A_CALL = -1 };
@@ -136,7 +137,7 @@ static int await_stop(const struct stop *stop, siginfo_t *info)
         if (info->si_pid) {
             return info->si_code == CLD_TRAPPED ? 0 : ESRCH;
         }
-        if (now_ms() >= stop->deadline_ms) {
+        if (clock_monotonic_ms() >= stop->deadline_ms) {
             return ETIMEDOUT;
         }
         sigtimedwait(&child, NULL, &(struct timespec){.tv_nsec = 5000000});
@@ -184,7 +185,7 @@ int capture_stopping(int memory, int32_t thread, uint64_t timeout_ms, struct cap
 {
     /* A thread that never stops cannot be detached from. The kernel lets it go
      * when its tracer ends, so the tracer is a thread made for the purpose. */
-    struct stop stop = {memory, thread, now_ms() + timeout_ms, out, 0};
+    struct stop stop = {memory, thread, clock_monotonic_ms() + timeout_ms, out, 0};
     pthread_t tracer;
     int error = pthread_create(&tracer, NULL, trace, &stop);
     if (error) {

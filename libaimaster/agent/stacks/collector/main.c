@@ -15,6 +15,7 @@
 #include "agent/stacks/collector/proc.h"
 #include "agent/stacks/collector/python.h"
 #include "agent/stacks/collector/spy.h"
+#include "base/clock.h"
 #include "wire/evidence.h"
 
 /* `python` and `native` say what is wrong with those stacks, or are NULL. */
@@ -86,7 +87,7 @@ static bool memory_is_forbidden(int32_t pid)
 static void collect(struct evidence_process *process, uint64_t timeout_ms)
 {
     static const char unfinished[] = "stacks are missing: they could not be read in time";
-    uint64_t start_ms = now_ms();
+    uint64_t start_ms = clock_monotonic_ms();
     proc_describe(process);
     if (process->state == TASK_GONE) {
         answer(process, NULL, "no stacks: it has ended");

@@ -9,6 +9,7 @@
 #include "agent/stacks/collector/capture.h"
 #include "agent/stacks/collector/proc.h"
 #include "agent/stacks/collector/symbols.h"
+#include "base/clock.h"
 #include "wire/evidence.h"
 
 enum { BLOCK_SIZE = 512, BLOCKS = 1024, STOP_TIMEOUT_MS = 500 };
@@ -122,7 +123,7 @@ static int unwind_all(struct unwinder *unwinder, struct evidence_process *proces
 {
     int first_error = 0;
     ARRAY_EACH (thread, process->threads) {
-        if (now_ms() >= deadline_ms) {
+        if (clock_monotonic_ms() >= deadline_ms) {
             return first_error ? first_error : ETIMEDOUT;
         }
         if (thread->state == TASK_GONE || !thread->id) {

@@ -6,16 +6,8 @@
 #include <stdarg.h>
 #include <stdio.h>
 #include <string.h>
-#include <time.h>
 
 enum { MAX_FILE = 16 * 1024 * 1024, MAX_THREADS = 4096 };
-
-uint64_t now_ms(void)
-{
-    struct timespec now;
-    clock_gettime(CLOCK_MONOTONIC, &now);
-    return (uint64_t)now.tv_sec * 1000 + (uint64_t)now.tv_nsec / 1000000;
-}
 
 char *proc_read(size_t *size, const char *format, ...)
 {

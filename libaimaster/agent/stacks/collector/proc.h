@@ -16,5 +16,3 @@ char *proc_variable(int32_t pid, const char *name);
 
 /* A copy of the rank that a launcher gave the process, or NULL. */
 char *proc_launcher_rank(int32_t pid);
-
-uint64_t now_ms(void);

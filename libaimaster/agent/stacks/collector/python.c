@@ -8,6 +8,7 @@
 
 #include "agent/stacks/collector/proc.h"
 #include "agent/stacks/collector/spy.h"
+#include "base/clock.h"
 
 enum { TRIES = 3, STEADY_PERCENT = 90 };
 
@@ -81,8 +82,8 @@ char *python_take(const char *spy, struct evidence_process *process, uint64_t de
                                pid, NULL};
     char *problem = NULL;
     /* Frames that change while they are being read make it fail. */
-    for (int tries = 0; tries == 0 || (problem && tries < TRIES && now_ms() < deadline_ms);
-         tries++) {
+    for (int tries = 0;
+         tries == 0 || (problem && tries < TRIES && clock_monotonic_ms() < deadline_ms); tries++) {
         char *output = spy_run(arguments, 0, deadline_ms);
         json_t *traces = json_loads(output, 0, NULL);
         free(problem);

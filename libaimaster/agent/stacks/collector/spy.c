@@ -15,6 +15,7 @@
 #include <unistd.h>
 
 #include "agent/stacks/collector/proc.h"
+#include "base/clock.h"
 
 enum { MAX_OUTPUT = 16 * 1024 * 1024, SAMPLE_MS = 40, MAX_SAMPLE_MS = 250 };
 
@@ -115,10 +116,11 @@ static uint64_t cpu_ms(int32_t pid)
 /* A process that waits for a CPU seems to stand still, so a busy machine takes longer. */
 static void let_run(int32_t pid, uint64_t deadline_ms)
 {
-    uint64_t start_ms = now_ms();
+    uint64_t start_ms = clock_monotonic_ms();
     uint64_t enough_ms = cpu_ms(pid) + SAMPLE_MS;
     deadline_ms = MIN(deadline_ms, start_ms + MAX_SAMPLE_MS);
-    while (now_ms() < deadline_ms && (now_ms() < start_ms + SAMPLE_MS || cpu_ms(pid) < enough_ms)) {
+    while (clock_monotonic_ms() < deadline_ms &&
+           (clock_monotonic_ms() < start_ms + SAMPLE_MS || cpu_ms(pid) < enough_ms)) {
         usleep(5000);
     }
 }
@@ -126,7 +128,7 @@ static void let_run(int32_t pid, uint64_t deadline_ms)
 static void read_output(int input, char *text, pid_t child, int32_t sampled, uint64_t deadline_ms)
 {
     size_t size = 0;
-    for (uint64_t now; (now = now_ms()) < deadline_ms && size < MAX_OUTPUT;) {
+    for (uint64_t now; (now = clock_monotonic_ms()) < deadline_ms && size < MAX_OUTPUT;) {
         /* An error on our own output means that the agent has lost interest. */
         struct pollfd waits[] = {{input, POLLIN, 0}, {STDOUT_FILENO, 0, 0}};
         if (poll(waits, COUNT_OF(waits), (int)MIN(deadline_ms - now, INT_MAX)) <= 0) {
