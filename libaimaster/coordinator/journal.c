@@ -1,8 +1,11 @@
 #include "coordinator/journal.h"
 
+#include <errno.h>
+#include <fcntl.h>
 #include <sqlite3.h>
 #include <string.h>
 #include <sys/stat.h>
+#include <unistd.h>
 
 #include "base/text.h"
 #include "policy/snapshot.h"
@@ -14,30 +17,38 @@
 /* Rows are (kind, number). SQLite checks only its own structure, hence the checksums. */
 enum row_kind { ROW_JOB, ROW_FRAME, ROW_INCIDENT };
 
-static const char schema[] = "PRAGMA application_id = " NUMBER(
-    APPLICATION_ID) ";"
-                    "PRAGMA user_version = " NUMBER(
-                        JOURNAL_FORMAT) ";"
-                                        "CREATE TABLE IF NOT EXISTS journal (kind INTEGER, number "
-                                        "INTEGER, checksum INTEGER,"
-                                        " data BLOB, PRIMARY KEY (kind, number));";
+/* clang-format off */
+static const char schema[] =
+    "PRAGMA application_id = " NUMBER(APPLICATION_ID) ";"
+    "PRAGMA user_version = " NUMBER(JOURNAL_FORMAT) ";"
+    "CREATE TABLE journal (kind INTEGER, number INTEGER, checksum INTEGER, data BLOB,"
+    " PRIMARY KEY (kind, number));";
+/* clang-format on */
 
 /* A write-ahead log needs shared memory, which NFS lacks. PERSIST keeps the rollback
- * journal's blocks, so that commits go on when the disk has filled up. */
-static const char settings[] = "PRAGMA journal_mode = PERSIST; PRAGMA synchronous = FULL;"
-                               "PRAGMA cache_size = -256; PRAGMA secure_delete = OFF;";
+ * journal's blocks, so that commits go on when the disk has filled up, and EXCLUSIVE
+ * keeps it open, which spares each commit a sync of the directory. */
+#define SETTINGS(journal_mode)                                                                     \
+    "PRAGMA locking_mode = EXCLUSIVE; PRAGMA journal_mode = " journal_mode ";"                     \
+    "PRAGMA synchronous = FULL; PRAGMA cache_size = -256; PRAGMA secure_delete = OFF;"
+
+/* The job's last row makes way only once its next is in. That then goes to pages which were
+ * free already, and those SQLite need not copy to the rollback journal. */
+static const char set_aside[] = "UPDATE journal SET number = 1 WHERE kind = 0 AND number = 0";
+static const char discard[] = "DELETE FROM journal WHERE kind = 0 AND number = 1";
 
 struct journal {
+    const char *run_dir;
     char *path;
     sqlite3 *database; /* NULL until it is needed, and after a failure */
-    bool made;
-    size_t incidents; /* those that it holds */
+    size_t incidents;  /* those that it holds */
     char trouble[256];
 };
 
 struct journal *journal_open(const char *run_dir)
 {
     struct journal *journal = alloc(sizeof *journal);
+    journal->run_dir = run_dir;
     journal->path = alloc_printf("%s/journal.db", run_dir);
     return journal;
 }
@@ -56,10 +67,10 @@ void journal_close(struct journal *journal)
 }
 
 /* With no locks: job.lock keeps other writers out, and some file systems have none. */
-static bool connect_to(struct journal *journal, int flags)
+static bool connect_to(struct journal *journal, const char *path, int flags)
 {
-    return sqlite3_open_v2(journal->path, &journal->database, SQLITE_OPEN_READWRITE | flags,
-                           "unix-none") == SQLITE_OK;
+    return sqlite3_open_v2(path, &journal->database, SQLITE_OPEN_READWRITE | flags, "unix-none") ==
+           SQLITE_OK;
 }
 
 static bool execute(struct journal *journal, const char *sql)
@@ -100,22 +111,81 @@ static bool put_rows(sqlite3_stmt *insert, const struct journal *journal, const 
     return done;
 }
 
+/* One transaction, which begins with `preamble`. */
+static const char *transact(struct journal *journal, const char *preamble, const struct job *job,
+                            const struct report_frame *frame)
+{
+    sqlite3_stmt *insert = NULL;
+    bool done = execute(journal, "BEGIN") && execute(journal, preamble) &&
+                sqlite3_prepare_v2(journal->database, "REPLACE INTO journal VALUES (?, ?, ?, ?)",
+                                   -1, &insert, NULL) == SQLITE_OK &&
+                put_rows(insert, journal, job, frame) && execute(journal, discard) &&
+                execute(journal, "COMMIT");
+    const char *trouble = done ? NULL : last_error(journal);
+    sqlite3_finalize(insert);
+    return trouble;
+}
+
+static const char *put_in_place(struct journal *journal, const char *draft)
+{
+    /* One that was moved away may have left this, which must not be rolled back into ours. */
+    char *rollback = alloc_printf("%s-journal", journal->path);
+    unlink(rollback);
+    free(rollback);
+    if (rename(draft, journal->path) != 0) {
+        return strerror(errno);
+    }
+    int directory = open(journal->run_dir, O_RDONLY | O_CLOEXEC);
+    if (directory >= 0) {
+        fsync(directory); /* some file systems cannot, so SQLite too ignores the result */
+        close(directory);
+    }
+    return NULL;
+}
+
+/* A draft needs no rollback journal, so the commit that a launch waits for has only two syncs. */
+static const char *create(struct journal *journal, const struct job *job,
+                          const struct report_frame *frame)
+{
+    disconnect(journal);
+    journal->incidents = 0;
+    char *draft = alloc_printf("%s.new", journal->path);
+    unlink(draft);
+    bool ready =
+        connect_to(journal, draft, SQLITE_OPEN_CREATE) && execute(journal, SETTINGS("OFF"));
+    const char *trouble = ready ? transact(journal, schema, job, frame) : last_error(journal);
+    disconnect(journal);
+    trouble = trouble ? trouble : put_in_place(journal, draft);
+    if (trouble) {
+        unlink(draft);
+    }
+    free(draft);
+    return trouble;
+}
+
+static const char *update(struct journal *journal, const struct job *job,
+                          const struct report_frame *frame)
+{
+    bool ready = journal->database ||
+                 (connect_to(journal, journal->path, 0) && execute(journal, SETTINGS("PERSIST")));
+    return ready ? transact(journal, set_aside, job, frame) : last_error(journal);
+}
+
+static bool has_content(const char *path)
+{
+    struct stat file;
+    return stat(path, &file) == 0 && file.st_size > 0;
+}
+
 const char *journal_commit(struct journal *journal, const struct job *job,
                            const struct report_frame *frame)
 {
-    sqlite3_stmt *insert = NULL;
-    bool done = (journal->database ||
-                 (connect_to(journal, SQLITE_OPEN_CREATE) && execute(journal, settings))) &&
-                execute(journal, "BEGIN") && (journal->made || execute(journal, schema)) &&
-                sqlite3_prepare_v2(journal->database, "REPLACE INTO journal VALUES (?, ?, ?, ?)",
-                                   -1, &insert, NULL) == SQLITE_OK &&
-                put_rows(insert, journal, job, frame) && execute(journal, "COMMIT");
-    const char *trouble = done ? NULL : last_error(journal);
-    sqlite3_finalize(insert);
-    journal->made = done;
-    journal->incidents = done ? job->incidents.count : 0; /* the file may have been deleted */
-    if (!done) {
+    const char *trouble =
+        has_content(journal->path) ? update(journal, job, frame) : create(journal, job, frame);
+    if (trouble) {
         disconnect(journal); /* which rolls back */
+    } else {
+        journal->incidents = job->incidents.count;
     }
     return trouble;
 }
@@ -177,12 +247,6 @@ static const char *read_rows(struct journal *journal, struct job *job, struct re
                : "it is corrupt: a record is damaged or missing";
 }
 
-static bool has_content(const char *path)
-{
-    struct stat file;
-    return stat(path, &file) == 0 && file.st_size > 0;
-}
-
 enum journal_reading journal_restore(struct journal *journal, struct job *job,
                                      struct report_frame *frame, const struct node_id *host,
                                      char **error)
@@ -190,7 +254,8 @@ enum journal_reading journal_restore(struct journal *journal, struct job *job,
     if (!has_content(journal->path)) {
         return JOURNAL_EMPTY;
     }
-    const char *flaw = connect_to(journal, 0) ? check_header(journal) : last_error(journal);
+    const char *flaw =
+        connect_to(journal, journal->path, 0) ? check_header(journal) : last_error(journal);
     flaw = flaw ? flaw : read_rows(journal, job, frame, host);
     disconnect(journal);
     if (!has_content(journal->path)) {

@@ -7,7 +7,7 @@
 
 struct journal;
 
-/* Touches nothing yet: the file is made by the first commit. */
+/* Touches nothing yet: a commit makes the file if there is none. `run_dir` must outlive it. */
 struct journal *journal_open(const char *run_dir);
 void journal_close(struct journal *journal);
 

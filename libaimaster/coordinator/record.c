@@ -70,7 +70,7 @@ static void note_logs(struct coordinator *self)
 {
     const struct job *job = self->job;
     const struct node *first = job->seats.count > 0 ? job->seats.items[0].node : NULL;
-    if (first) {
+    if (first && !(self->frame.logs && strcmp(self->frame.logs, first->logs) == 0)) {
         free(self->frame.logs);
         self->frame.logs = alloc_copy(first->logs);
     }

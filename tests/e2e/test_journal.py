@@ -196,6 +196,18 @@ def test_with_its_journal_gone_a_dead_coordinator_leaves_training_alone(sandbox)
     assert sandbox.processes() == []
 
 
+def test_a_journal_that_is_deleted_is_made_again_whole(sandbox):
+    job = sandbox.run(RETRY, WAITER)
+    os.kill(job.wait_mark("started.worker-0.0"), signal.SIGKILL)
+    pid = job.wait_mark("started.worker-0.1")
+    (job.run_dir / "journal.db").unlink()
+    os.kill(pid, signal.SIGKILL)
+    job.wait_mark("started.worker-0.2")
+    kill_coordinator(job)
+    sandbox.touch("go")
+    assert (job.wait(), job.actions()) == (0, ["restart_job"] * 2)
+
+
 @pytest.mark.root
 def test_a_full_disk_is_reported_and_the_job_is_still_restarted(sandbox):
     fill = "head -c 1M /dev/zero > disk/filler; "
