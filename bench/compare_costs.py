@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import random
 import re
 import statistics
 import subprocess
@@ -15,6 +16,7 @@ from compare_table import Measure, Result
 
 PROBE = BENCH / "compare_probe.py"
 BLOCKS = 150
+PRELOAD_ROUNDS = 301
 
 # Takes a matrix's width and a number of steps, and returns the seconds a step.
 Trainer = Callable[[int, int], float]
@@ -99,17 +101,43 @@ def run_time_s(line: list[str], variables: dict[str, str]) -> float:
     return time.perf_counter() - start
 
 
+@contextlib.contextmanager
+def on_one_core() -> Iterator[None]:
+    cores = os.sched_getaffinity(0)
+    os.sched_setaffinity(0, [max(cores)])
+    try:
+        yield
+    finally:
+        os.sched_setaffinity(0, cores)
+
+
+def added_by_ms(libraries: list[str], line: list[str]) -> list[float]:
+    """What each adds to a program's run. A round runs it with each and with none, in any order."""
+    variables = {"AIMASTER_ADDR": "127.0.0.1:1", "PYTHONHASHSEED": "0"}
+    rounds = [
+        {
+            library: run_time_s(line, {**variables, "LD_PRELOAD": library})
+            for library in random.sample(["", *libraries], len(libraries) + 1)
+        }
+        for _ in range(PRELOAD_ROUNDS)
+    ]
+    return [1000 * statistics.median(run[name] - run[""] for run in rounds) for name in libraries]
+
+
 def preload(count: int) -> Result:
     added = Measure("Preload added to a process that is not training", "ms")
-    bare = {"AIMASTER_ADDR": "127.0.0.1:1"}
-    preloaded = {**bare, "LD_PRELOAD": str(BUILD / "lib/libaimaster.so")}
+    floor = Measure("The same for an empty library", "ms")
     programs = {"`true`": ["/bin/true"], "`python -S -c pass`": [sys.executable, "-Sc", "pass"]}
-    for name, line in programs.items():
-        for _ in range(count):
-            more = (run_time_s(line, preloaded) - run_time_s(line, bare) for _ in range(51))
-            added.add(name, 1000 * statistics.median(more))
+    libraries = [str(BUILD / "lib/libaimaster.so"), str(BUILD / "bench/libempty.so")]
+    subprocess.run(["cc", "-shared", "-xc", os.devnull, "-o", libraries[1]], check=True)
+    with on_one_core():
+        for name, line in programs.items():
+            for _ in range(count):
+                ours_ms, empty_ms = added_by_ms(libraries, line)
+                added.add(name, ours_ms)
+                floor.add(name, empty_ms)
     result = Result()
-    result.show(added)
+    result.show(added, floor)
     for name in programs:
         result.at_most(added, name, 0.2)
     return result

@@ -14,9 +14,12 @@ target_link_libraries(aimaster PRIVATE ${CMAKE_DL_LIBS} Threads::Threads)
 
 # nodelete: the exit and audit hooks cannot be taken back.
 # now: lazy binding would run the loader in a clone, or after vfork.
+# noseparate-code: two mappings fewer in every process. The constants become executable, as they
+# are by default on Arm; nothing writable does, and what the loader fills in stays read-only.
 target_link_options(aimaster PRIVATE
     LINKER:--version-script=${CMAKE_CURRENT_SOURCE_DIR}/exports.map
-    LINKER:--as-needed LINKER:-z,nodelete LINKER:-z,now)
+    LINKER:--as-needed LINKER:-z,nodelete LINKER:-z,now LINKER:-z,relro
+    LINKER:-z,noseparate-code)
 
 install(TARGETS aimaster EXPORT aimaster-targets LIBRARY DESTINATION lib)
 install(FILES ../include/aimaster.h DESTINATION include)

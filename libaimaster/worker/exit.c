@@ -7,7 +7,7 @@
 #include <sys/syscall.h>
 #include <unistd.h>
 
-static void (*next_exit)(int);
+static SET_AT_LOAD void (*next_exit)(int);
 
 static void mark_exit(int status, void *unused)
 {

@@ -8,6 +8,10 @@
 /* Exports a function that takes the place of one with the same name. */
 #define INTERPOSE __attribute__((visibility("default")))
 
+/* For a variable that a constructor writes. The loader has already dirtied the
+ * page of .data, while each page of .bss would cost every process a fault. */
+#define SET_AT_LOAD __attribute__((section(".data")))
+
 /* The definition of `name` that the caller would have reached without us: the
  * next one, or else one in a library loaded with RTLD_LOCAL. NULL if there is
  * none. Keeps errno. */

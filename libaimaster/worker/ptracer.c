@@ -17,7 +17,7 @@
 #include <unistd.h>
 
 static _Atomic bool host_named_tracer;
-static int (*next_prctl)(int, ...);
+static SET_AT_LOAD int (*next_prctl)(int, ...);
 
 /* Looked up now: prctl is called between fork and exec, where dlsym is unsafe. */
 static __attribute__((constructor)) void find_next_prctl(void)

@@ -9,6 +9,7 @@
 #include "worker/progress.h"
 #include "worker/rank.h"
 
+#include <dlfcn.h>
 #include <stdlib.h>
 
 enum {
@@ -21,7 +22,7 @@ enum {
 
 /* What a hook knows of its function. Arguments are counted from 1; 0 is none. */
 struct call {
-    const char *kind;
+    char kind[16];         /* a pointer would need a relocation in every process */
     unsigned char comm;    /* the communicator; for MPI_Comm_free, a pointer to it */
     unsigned char to;      /* the rank that is sent to */
     unsigned char from;    /* the rank that is received from */
@@ -79,7 +80,7 @@ static size_t enter(const word *args, const struct call *call, struct page_colle
 {
     const struct group *group = mpi_group(mpi_handle(args[call->comm]));
     size_t count = 0;
-    if (call->kind) {
+    if (*call->kind) {
         slots[count++] = collective_enter(group, call->kind, -1);
         return count;
     }
@@ -155,11 +156,17 @@ static int on_completion(function *next, const word *args, const struct call *ca
     return error;
 }
 
-static bool sizes_fit_int(const word *args, const struct call *call)
+/* Stands in for NAME_c with NAME, as the host would have called it. To call it
+ * by name would cost every process a lookup, as it loads us. */
+static int pass_narrowed(_Atomic(void *) *narrow, const char *name, const word *args,
+                         const struct call *call)
 {
+    if (!*narrow) {
+        *narrow = dlsym(RTLD_DEFAULT, name); /* ours, unless another preload comes first */
+    }
     intptr_t first = (intptr_t)args[call->sizes[0]];
     intptr_t second = (intptr_t)args[call->sizes[1]];
-    return first == (int)first && second == (int)second;
+    return first == (int)first && second == (int)second ? pass(*narrow, args) : MPI_ERR_COUNT;
 }
 
 /* ARITY_3(word) is three parameters, and ARITY_3() is their names. */
@@ -196,16 +203,12 @@ static bool sizes_fit_int(const word *args, const struct call *call)
     int symbol##_c(ARITY_##arity(word))                                                            \
     {                                                                                              \
         static struct interpose_copies copies;                                                     \
-        static _Atomic bool absent;                                                                \
+        static _Atomic(void *) narrow;                                                             \
         static const struct call call = {__VA_ARGS__};                                             \
         const word args[1 + MAX_ARGUMENTS] = {0, ARITY_##arity()};                                 \
         void *caller = __builtin_return_address(0);                                                \
-        void *next = absent ? NULL : interpose_for_caller(&copies, #symbol "_c", caller);          \
-        if (next) {                                                                                \
-            return handler(next, args, &call);                                                     \
-        }                                                                                          \
-        absent = true;                                                                             \
-        return sizes_fit_int(args, &call) ? symbol(ARITY_##arity()) : MPI_ERR_COUNT;               \
+        void *next = narrow ? NULL : interpose_for_caller(&copies, #symbol "_c", caller);          \
+        return next ? handler(next, args, &call) : pass_narrowed(&narrow, #symbol, args, &call);   \
     }
 
 HOOK(MPI_Init, 2, on_init, 0)

@@ -2,19 +2,21 @@
  * before the interpreter starts, and under `python -I` too: an audit hook. */
 #include "imports.h"
 
+#include "worker/interpose.h"
+
 #include <errno.h>
 #include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
 
-static bool started;
+static SET_AT_LOAD bool started;
 
 /* Python allocates a record for the hook, and frees it as it ends. In between,
  * `-X dev` and PYTHONMALLOC=debug change the allocator, and the new one aborts
  * on a block that is not its own. So that block goes back to the first. */
-static void *hook_record;
-static struct py_allocator first_allocator;
-static struct py_allocator last_allocator;
+static SET_AT_LOAD void *hook_record;
+static SET_AT_LOAD struct py_allocator first_allocator;
+static SET_AT_LOAD struct py_allocator last_allocator;
 
 static void *allocate_hook_record(void *context, size_t size)
 {
@@ -106,7 +108,7 @@ static int on_event(const char *event, py_object *args, void *data)
 static __attribute__((constructor)) void watch_python(void)
 {
     int saved_errno = errno;
-    const char *address = secure_getenv("AIMASTER_ADDR");
+    const char *address = cpython_is_host() ? secure_getenv("AIMASTER_ADDR") : NULL;
     if (address && *address && cpython_find() && !py.Py_IsInitialized()) {
         add_hook(on_event);
     }

@@ -1,15 +1,26 @@
 #include "cpython.h"
 
+#include "worker/interpose.h"
+
 #include <dlfcn.h>
 #include <stddef.h>
 #include <string.h>
 
-struct cpython py;
+SET_AT_LOAD struct cpython py;
+
+/* The loader leaves a weak symbol NULL at no cost. A failed dlsym would start
+ * the heap and the locale's machinery, to word its error. */
+extern __attribute__((weak)) int PySys_AddAuditHook(py_audit_hook *hook, void *data);
+
+bool cpython_is_host(void)
+{
+    return PySys_AddAuditHook != NULL;
+}
 
 bool cpython_find(void)
 {
     static const struct {
-        const char *name;
+        char name[32]; /* a pointer would need a relocation */
         size_t offset;
     } symbols[] = {
 #define X(result, name, parameters) {#name, offsetof(struct cpython, name)},

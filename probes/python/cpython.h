@@ -66,5 +66,8 @@ extern struct cpython {
     py_object **exception;
 } py;
 
-/* Fills `py`. False if this process is not CPython 3.8 or later. */
+/* Whether this process is CPython 3.8 or later. */
+bool cpython_is_host(void);
+
+/* Fills `py`. False if something is missing. */
 bool cpython_find(void);

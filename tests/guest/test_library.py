@@ -41,6 +41,20 @@ def test_other_programs_do_not_notice_it(agent):
     assert agent.pages() == []
 
 
+def test_loading_it_allocates_nothing(agent, tmp_path):
+    """Starting the heap, as a failed dlsym does, costs a process more than the library itself."""
+    source = "#include <malloc.h>\nint main(void) { return mallinfo2().arena > 0; }"
+    (tmp_path / "heap.c").write_text(source)
+    output_of("cc", tmp_path / "heap.c", "-o", tmp_path / "heap")
+    agent.run_unchanged([tmp_path / "heap"])
+
+
+def test_what_the_loader_fills_in_is_read_only_and_no_code_is_writable():
+    headers = output_of("readelf", "--segments", "--dynamic", "--wide", harness.LIBRARY)
+    assert "GNU_RELRO" in headers and "BIND_NOW" in headers
+    assert " RWE " not in headers
+
+
 def test_a_program_built_with_address_sanitizer_still_starts(agent, tmp_path):
     (tmp_path / "checked.c").write_text("int main(void) { return 3; }")
     output_of("cc", "-fsanitize=address", tmp_path / "checked.c", "-o", tmp_path / "checked")
