@@ -1,9 +1,11 @@
 """PyTorch: attaches at init_process_group, and counts optimizer steps and loaded batches."""
 
+import functools
 import os
 import struct
 import sys
 import time
+import weakref
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -16,6 +18,9 @@ if TYPE_CHECKING:
 
 STORE_WAIT_S = 3
 STORE_TRIES_PER_S = 2000  # by all ranks together
+
+# Live optimizers whose steps are inside no others, by id. They are spared the walk up the stack.
+plain: "dict[int, object]" = {}
 
 
 def on_init_process_group(args: "Args", kwargs: "Keywords") -> None:
@@ -90,22 +95,38 @@ def watch_rendezvous(rendezvous: "Any") -> None:
     observe(rendezvous, "_create_c10d_store", before=wait_for_store)
 
 
-@guarded
-def on_step(optimizer: object) -> None:
-    """Ignores a step inside another, as when a subclass calls super().step()."""
+def may_step_inside_itself(kind: type) -> bool:
+    """Whether a call of super().step() could reach another optimizer's. PyTorch's own make none."""
+    steps = sum("step" in vars(base) for base in kind.__mro__)
+    return steps > 2 and not kind.__module__.startswith("torch.optim.")
+
+
+def is_inside_another_step() -> bool:
     file = sys.modules["torch.optim.optimizer"].__file__
     steps = 0
     frame: FrameType | None = sys._getframe()
     while frame:
         steps += frame.f_code.co_name == "wrapper" and frame.f_code.co_filename == file
         frame = frame.f_back
-    if steps <= 1:
+    return steps > 1
+
+
+def on_plain_step(optimizer: object) -> None:
+    iterations.update(optimizer)
+    if iterations.first() is optimizer:
+        iterations.lone = iterations.first
+
+
+@guarded
+def on_step(optimizer: object) -> None:
+    """Ignores a step inside another, as when a subclass calls super().step()."""
+    key = id(optimizer)
+    if key in plain:
+        on_plain_step(optimizer)
+    elif not is_inside_another_step():
         iterations.update(optimizer)
-        # PyTorch's own optimizers never step inside themselves.
-        if iterations.first() is optimizer and type(optimizer).__module__.startswith(
-            "torch.optim."
-        ):
-            iterations.lone = iterations.first
+        if not may_step_inside_itself(type(optimizer)):
+            plain[key] = weakref.ref(optimizer, functools.partial(plain.pop, key))
 
 
 def watch_optimizers(module: "Any") -> None:
@@ -139,10 +160,12 @@ def hide_from_dynamo(dynamo: "Any") -> None:
     is_tracing = getattr(compiler, "is_dynamo_compiling", lambda: True)
 
     def _optimizer_step_code(self: object) -> None:
-        # The usual case calls nothing of ours that Dynamo could see, and takes a tenth of the time.
+        # The usual cases take a fraction of the time. Dynamo leaves a frame with no tensor alone.
         if not is_tracing() and self is iterations.lone():
             iterations.counted += 1
             native.count_steps(1)
+        elif not is_tracing() and id(self) in plain:
+            on_plain_step(self)
         elif may_break():
             untraced(self)
 

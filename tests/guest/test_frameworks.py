@@ -35,8 +35,11 @@ def test_pytorch_counts_one_step_an_iteration(agent, pytorch):
         "profiled": 2,
         "compiled": 4,
         "compiled subclass": 3,
+        "two compiled": 5,
         "compiled as one graph": 0,  # Counting would need a graph break, which fails the job.
-        "explicit": 1000 - 29,
+        "one inside another": 5,
+        "subclasses where others have been": 60,
+        "explicit": 1000 - 99,
     }
     assert growth["evaluation"]["activity"] == growth["loader workers"]["activity"] == 4
     assert agent.page().finished

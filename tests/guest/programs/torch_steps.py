@@ -87,6 +87,17 @@ with case("compiled subclass"):
     step = torch.compile(Subclass(model.parameters(), lr=0.01).step, backend=show_graph)
     for _ in range(3):
         step()
+    step = None
+    gc.collect()
+
+with case("two compiled"):
+    first, second = sgd(model[0]), sgd(model[1])
+    train(2, first, second)
+    both = torch.compile(lambda: (first.step(), second.step()), backend=show_graph)
+    for _ in range(3):
+        both()
+    first = second = None
+    gc.collect()
 
 
 class Unbroken(torch.optim.Optimizer):
@@ -102,6 +113,24 @@ with case("compiled as one graph"):
     whole = torch.compile(Unbroken(model.parameters(), {}).step, backend=show_graph, fullgraph=True)
     for _ in range(3):
         whole()
+
+
+class Wrapping(torch.optim.Optimizer):
+    def step(self):
+        self.inner.step()
+        self.inner.step()
+
+
+with case("one inside another"):
+    outer = Wrapping(model.parameters(), {})
+    outer.inner = sgd()
+    train(5, outer)
+    del outer
+
+with case("subclasses where others have been"):
+    for _ in range(10):
+        train(3, sgd())
+        train(3, Subclass(model.parameters(), lr=0.01))
 
 with case("explicit"):
     getattr(ctypes.CDLL(None), "aimaster_step", int)(1000)
