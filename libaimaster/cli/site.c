@@ -77,7 +77,8 @@ bool site_claim(struct site *site, bool agent, char **error)
                       error)) {
         return false;
     }
-    *error = plan->hosts ? coordinator_check_journal(&site->run_dir, &options->rules) : NULL;
+    *error =
+        plan->hosts && agent ? coordinator_check_journal(&site->run_dir, &options->rules) : NULL;
     if (*error || !find_keys(site, agent, error)) {
         run_dir_close(&site->run_dir);
     }
