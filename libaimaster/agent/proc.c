@@ -144,26 +144,54 @@ static int by_parent(const void *one, const void *other)
     return a->parent != b->parent ? a->parent - b->parent : a->pid - b->pid;
 }
 
+static int by_pid(const void *pid, const void *elder)
+{
+    return *(const pid_t *)pid - ((const struct elder *)elder)->pid;
+}
+
+/* /proc lists processes in the order of their pids. */
+static const struct elder *find_elder(const struct elders *elders, pid_t pid, ino_t inode)
+{
+    const struct elder *elder =
+        elders->items ? bsearch(&pid, elders->items, elders->count, sizeof *elder, by_pid) : NULL;
+    return elder && elder->inode == inode ? elder : NULL;
+}
+
 /* Not every kernel has /proc/PID/task/TID/children, and it may miss some. */
-struct processes proc_scan(void)
+struct processes proc_scan_since(uint64_t start, struct elders *elders)
 {
     struct processes scan = {0};
     DIR *directory = opendir("/proc");
     if (!directory) {
         return scan;
     }
+    struct elders known = *elders;
+    *elders = (struct elders){0};
     for (const struct dirent *entry; (entry = readdir(directory));) {
         pid_t pid = (pid_t)strtol(entry->d_name, NULL, 10);
-        struct process process;
-        if (pid > 0 && proc_read(pid, &process)) {
+        const struct elder *elder = find_elder(&known, pid, entry->d_ino);
+        struct process process = {.start = elder ? elder->start : start};
+        if (pid <= 0 || (process.start >= start && !proc_read(pid, &process))) {
+            continue;
+        }
+        if (process.start < start) {
+            ARRAY_PUSH(*elders, ((struct elder){pid, entry->d_ino, process.start}));
+        } else {
             ARRAY_PUSH(scan, process);
         }
     }
     closedir(directory);
+    free(known.items);
     if (scan.items) {
         qsort(scan.items, scan.count, sizeof *scan.items, by_parent);
     }
     return scan;
+}
+
+struct processes proc_scan(void)
+{
+    struct elders none = {0};
+    return proc_scan_since(0, &none);
 }
 
 static void add_children(const struct processes *scan, pid_t parent, struct processes *tree)

@@ -40,6 +40,20 @@ bool proc_descends_from(pid_t pid, pid_t ancestor);
 /* All of this machine's. free() the items. */
 struct processes proc_scan(void);
 
+/* The processes that a scan has passed over. All zeros is none; free() the items. */
+struct elders {
+    struct elder {
+        pid_t pid;
+        ino_t inode; /* of its directory: a process that reuses the pid has another */
+        uint64_t start;
+    } * items;
+    size_t count;
+};
+
+/* Those that started at `start` or later, which is enough for the tree of a process that did.
+ * The rest are read only once, since a large machine has thousands. */
+struct processes proc_scan_since(uint64_t start, struct elders *elders);
+
 /* The descendants of `root` in a scan, parents before children. free() the items. */
 struct processes proc_tree(const struct processes *scan, pid_t root);
 

@@ -124,14 +124,30 @@ static void measure_use(struct attempt *attempt, const struct processes *scan)
     }
 }
 
+/* No process is older than the root of its tree. */
+static uint64_t oldest_root(const struct agent *agent)
+{
+    uint64_t start = UINT64_MAX;
+    const struct attempt *attempt;
+    DL_FOREACH (agent->attempts, attempt) {
+        start = attempt->keeper > 0 ? MIN(start, attempt->keeper_start) : start;
+        const struct member *member;
+        DL_FOREACH (attempt->members, member) {
+            start = MIN(start, member->process.start);
+        }
+    }
+    return start;
+}
+
 void usage_scan(struct agent *agent, bool now)
 {
+    static struct elders elders; /* a fact of the machine, whichever agent asks */
     uint64_t period_ms = MIN(MAX(SCAN_MIN_MS, agent->shortest_interval_ms / 20), SCAN_MAX_MS);
     uint64_t now_ms = agent_now(agent);
     if (!agent->welcomed || now_ms - agent->scan_ms < (now ? TICK_MS : period_ms)) {
         return;
     }
-    struct processes scan = proc_scan();
+    struct processes scan = proc_scan_since(oldest_root(agent), &elders);
     struct attempt *attempt;
     DL_FOREACH (agent->attempts, attempt) {
         if (!attempt->gone && !attempt->stopping) {
