@@ -77,7 +77,7 @@ static char *stacks_name(size_t index)
 
 void announce_incident(struct coordinator *self, size_t index)
 {
-    const struct incident *incident = &self->job->incidents.items[index];
+    const struct incident *incident = job_incident(self->job, index);
     char *text;
     FILE *out = open_memstream(&text, &(size_t){0});
     fprintf(out, "%s: %s", incident_kind_name(incident->kind), incident->summary);
@@ -99,7 +99,7 @@ void announce_incident(struct coordinator *self, size_t index)
 
 void announce_excerpt(struct coordinator *self, const Wire__Excerpt *excerpt)
 {
-    if (excerpt->answers > 0 && excerpt->answers <= self->job->incidents.count) {
+    if (excerpt->answers > 0 && excerpt->answers <= job_incident_count(self->job)) {
         char *name = alloc_printf("incidents/%zu/log.txt", (size_t)excerpt->answers);
         char *text = text_clean(excerpt->text, strnlen(excerpt->text, EXCERPT_MAX));
         run_dir_write(self->config->run_dir, name, text);
@@ -149,9 +149,10 @@ char *announce_summary(struct coordinator *self)
             : job->status == JOB_FAILED  ? "Failed"
                                          : "Stopped",
             (double)(job->wall_ms - self->frame.started_ms) / 1000);
-    if (job->incidents.count > 0 || job->restarts > 0) {
-        fprintf(out, ", %zu incident%s and %d job restart%s", job->incidents.count,
-                job->incidents.count == 1 ? "" : "s", job->restarts, job->restarts == 1 ? "" : "s");
+    size_t incidents = job_incident_count(job);
+    if (incidents > 0 || job->restarts > 0) {
+        fprintf(out, ", %zu incident%s and %d job restart%s", incidents, incidents == 1 ? "" : "s",
+                job->restarts, job->restarts == 1 ? "" : "s");
     }
     if (job->exit_code != 0) {
         fprintf(out, " (exit status %d)", job->exit_code);

@@ -125,6 +125,7 @@ static void on_timer(evutil_socket_t fd, short what, void *data)
         for (char *text; (text = monitor_take_warning(self->monitor)); free(text)) {
             announce(self, text);
         }
+        record_archive(self);
         record_report_if_due(self);
         release_host(self);
         if (may_leave(self)) {
@@ -301,7 +302,7 @@ static void coordinator_free(struct coordinator *self)
     json_decref(self->frame.messages);
     free(self->frame.logs);
     free(self->stoppers.items);
-    free(self->last_report);
+    archive_close(&self->frame.archive);
     free(self->summary);
 }
 

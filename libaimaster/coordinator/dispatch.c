@@ -82,7 +82,7 @@ static void send_orders(struct coordinator *self, const struct action *actions, 
 /* Asked before any order to start again makes the agent forget the output. */
 static void ask_for_excerpt(struct coordinator *self, size_t index)
 {
-    const struct incident *incident = &self->job->incidents.items[index];
+    const struct incident *incident = job_incident(self->job, index);
     const struct instance *culprit =
         incident->culprits.count ? job_find(self->job, incident->culprits.items[0].instance) : NULL;
     if (culprit && culprit->seat && culprit->host && incident->kind != INCIDENT_NODE_LOST) {

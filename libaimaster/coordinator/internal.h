@@ -64,9 +64,9 @@ struct coordinator {
     ARRAY(struct node_id) stoppers; /* commands that wait for the job's end */
     struct report_frame frame;
     struct chore report;
-    char *last_report;
-    bool report_saved;
-    size_t trimmed_at; /* that count of incidents */
+    uint64_t report_hash; /* of what report.json holds, or 0 if that is not known */
+    uint64_t settled_ms;  /* when the job was last seen not to be restarting */
+    size_t archived_at;   /* that count of incidents */
     bool disk_trouble_told;
     bool page_told;
     bool rejection_told;
@@ -83,6 +83,7 @@ void record_note_changes(struct coordinator *self);
 void record_journal_if_due(struct coordinator *self);
 void record_report(struct coordinator *self);
 void record_report_if_due(struct coordinator *self);
+void record_archive(struct coordinator *self); /* once all have heard of every incident */
 uint64_t record_deadline(const struct coordinator *self);
 void record_drop(struct coordinator *self, enum drop why, uint64_t count);
 

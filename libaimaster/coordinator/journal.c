@@ -4,6 +4,7 @@
 #include <fcntl.h>
 #include <sqlite3.h>
 #include <string.h>
+#include <sys/param.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
@@ -89,24 +90,40 @@ static sqlite3_int64 checksum(struct bytes bytes)
     return (sqlite3_int64)text_hash(TEXT_HASH_START, (const char *)bytes.data, bytes.size);
 }
 
-/* Takes the bytes. */
 static bool put_row(sqlite3_stmt *insert, enum row_kind kind, size_t number, struct bytes bytes)
 {
     sqlite3_bind_int(insert, 1, kind);
     sqlite3_bind_int64(insert, 2, (sqlite3_int64)number);
     sqlite3_bind_int64(insert, 3, checksum(bytes));
-    sqlite3_bind_blob64(insert, 4, bytes.data, bytes.size, free);
+    sqlite3_bind_blob64(insert, 4, bytes.data, bytes.size, SQLITE_STATIC);
     return sqlite3_step(insert) == SQLITE_DONE && sqlite3_reset(insert) == SQLITE_OK;
+}
+
+/* Takes the bytes. */
+static bool give_row(sqlite3_stmt *insert, enum row_kind kind, size_t number, struct bytes bytes)
+{
+    bool done = put_row(insert, kind, number, bytes);
+    free(bytes.data);
+    return done;
+}
+
+static bool put_archived(void *insert, size_t index, struct bytes row, const char *entry)
+{
+    (void)entry;
+    return put_row(insert, ROW_INCIDENT, index, row);
 }
 
 static bool put_rows(sqlite3_stmt *insert, const struct journal *journal, const struct job *job,
                      const struct report_frame *frame)
 {
-    char *text = report_frame_save(frame, job->incidents.count);
-    bool done = put_row(insert, ROW_FRAME, 0, (struct bytes){(uint8_t *)text, strlen(text)}) &&
-                put_row(insert, ROW_JOB, 0, snapshot_of_job(job));
-    for (size_t i = journal->incidents; done && i < job->incidents.count; i++) {
-        done = put_row(insert, ROW_INCIDENT, i, snapshot_of_incident(&job->incidents.items[i]));
+    size_t count = job_incident_count(job);
+    char *text = report_frame_save(frame, count);
+    bool done = give_row(insert, ROW_FRAME, 0, (struct bytes){(uint8_t *)text, strlen(text)}) &&
+                give_row(insert, ROW_JOB, 0, snapshot_of_job(job)) &&
+                (journal->incidents >= job->incidents_forgotten ||
+                 archive_each(&frame->archive, put_archived, insert));
+    for (size_t i = MAX(journal->incidents, job->incidents_forgotten); done && i < count; i++) {
+        done = give_row(insert, ROW_INCIDENT, i, snapshot_of_incident(job_incident(job, i)));
     }
     return done;
 }
@@ -185,7 +202,7 @@ const char *journal_commit(struct journal *journal, const struct job *job,
     if (trouble) {
         disconnect(journal); /* which rolls back */
     } else {
-        journal->incidents = job->incidents.count;
+        journal->incidents = job_incident_count(job);
     }
     return trouble;
 }

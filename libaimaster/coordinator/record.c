@@ -1,5 +1,4 @@
 /* When the journal and the report are written. */
-#include <malloc.h>
 #include <sys/param.h>
 
 #include "coordinator/internal.h"
@@ -9,16 +8,25 @@
 #define REPORT_SOON_MS 20
 #define REPORT_EVERY_MS 500 /* for steps alone */
 
-/* Past this cost, a chore takes no more than a twentieth of our time; decisions, half. */
-#define CHEAP_MS 20
-#define COST_FACTOR 20
+/* A chore takes no more than a twentieth of our time, and a fiftieth with no news. */
+#define NEWS_COST_FACTOR 20
+#define IDLE_COST_FACTOR 50
 
-static uint64_t due(const struct chore *chore, uint64_t soon_ms, uint64_t every_ms)
+/* Past this cost, decisions' commits take half our time at most, and other chores give way to
+ * a restart for a while. */
+#define CHEAP_MS 10
+#define GIVE_WAY_MS SECONDS(5)
+
+static uint64_t due(const struct coordinator *self, const struct chore *chore, uint64_t soon_ms,
+                    uint64_t every_ms)
 {
-    uint64_t due_ms =
-        chore->wanted_ms == NEVER ? chore->done_ms + every_ms : chore->wanted_ms + soon_ms;
-    return MAX(due_ms,
-               chore->done_ms + (chore->cost_ms > CHEAP_MS ? COST_FACTOR * chore->cost_ms : 0));
+    uint64_t due_ms = chore->done_ms + MAX(every_ms, IDLE_COST_FACTOR * chore->cost_ms);
+    if (chore->wanted_ms != NEVER) {
+        due_ms =
+            MAX(chore->wanted_ms + soon_ms, chore->done_ms + NEWS_COST_FACTOR * chore->cost_ms);
+    }
+    bool gives_way = chore->cost_ms > CHEAP_MS && self->job->status == JOB_RESTARTING;
+    return MAX(due_ms, gives_way ? self->settled_ms + GIVE_WAY_MS : 0);
 }
 
 static uint64_t journal_due(const struct coordinator *self)
@@ -27,14 +35,18 @@ static uint64_t journal_due(const struct coordinator *self)
     if (self->decided) {
         return commit->done_ms + (commit->cost_ms > CHEAP_MS ? commit->cost_ms : 0);
     }
-    return due(commit, JOURNAL_SOON_MS, self->journal_failing ? SECONDS(1) : JOURNAL_EVERY_MS);
+    return due(self, commit, JOURNAL_SOON_MS,
+               self->journal_failing ? SECONDS(1) : JOURNAL_EVERY_MS);
+}
+
+static uint64_t report_due(const struct coordinator *self)
+{
+    return due(self, &self->report, REPORT_SOON_MS, REPORT_EVERY_MS);
 }
 
 uint64_t record_deadline(const struct coordinator *self)
 {
-    return self->decided
-               ? journal_due(self)
-               : MIN(journal_due(self), due(&self->report, REPORT_SOON_MS, REPORT_EVERY_MS));
+    return MIN(journal_due(self), self->decided ? NEVER : report_due(self));
 }
 
 /* By the processor's time: waiting for a slow disk is no reason to wait longer. */
@@ -53,6 +65,9 @@ void record_decision(struct coordinator *self)
 
 void record_note_changes(struct coordinator *self)
 {
+    if (self->job->status != JOB_RESTARTING) {
+        self->settled_ms = self->job->now_ms;
+    }
     if (self->job->changed) {
         self->job->changed = false;
         self->commit.wanted_ms = MIN(self->commit.wanted_ms, self->job->now_ms);
@@ -100,19 +115,23 @@ void record_journal_if_due(struct coordinator *self)
     }
 }
 
+static bool put_report(FILE *out, const void *data)
+{
+    const struct coordinator *self = data;
+    return report_put(out, self->job, &self->frame);
+}
+
 void record_report(struct coordinator *self)
 {
     uint64_t began_ms = clock_thread_ms();
     note_logs(self);
-    char *text = report_text(self->job, &self->frame);
+    /* An idle job leaves the disk alone, unless finding that out would double a large cost. */
+    uint64_t hash = self->report.cost_ms > CHEAP_MS ? 0 : report_hash(self->job, &self->frame);
     int error = 0;
-    if (!self->report_saved || strcmp(text, self->last_report) != 0) {
-        error = run_dir_write(self->config->run_dir, "report.json", text);
+    if (!hash || hash != self->report_hash) {
+        error = run_dir_put(self->config->run_dir, "report.json", put_report, self);
     }
-    monitor_report(self->monitor, text);
-    free(self->last_report);
-    self->last_report = text;
-    self->report_saved = !error;
+    self->report_hash = error ? 0 : hash;
     if (error && !self->disk_trouble_told && (self->console || self->sessions)) {
         self->disk_trouble_told = true;
         char *warning = alloc_printf("warning: cannot write %s/report.json: %s; the job goes on",
@@ -120,17 +139,20 @@ void record_report(struct coordinator *self)
         announce(self, warning);
         free(warning);
     }
-    if (self->trimmed_at != self->job->incidents.count) {
-        self->trimmed_at = self->job->incidents.count;
-        /* Each report is a little longer than the last, and does not fit its hole. */
-        malloc_trim(0);
-    }
     chore_done(self, &self->report, began_ms);
 }
 
 void record_report_if_due(struct coordinator *self)
 {
-    if (self->job->now_ms >= due(&self->report, REPORT_SOON_MS, REPORT_EVERY_MS)) {
+    if (self->job->now_ms >= report_due(self)) {
         record_report(self);
+    }
+}
+
+void record_archive(struct coordinator *self)
+{
+    if (self->archived_at != job_incident_count(self->job)) {
+        self->archived_at = job_incident_count(self->job);
+        archive_take(&self->frame.archive, self->frame.run_dir, self->job);
     }
 }

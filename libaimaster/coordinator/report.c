@@ -79,6 +79,14 @@ json_t *report_incident(const struct incident *incident)
         incident->counted);
 }
 
+char *report_incident_text(const struct incident *incident)
+{
+    json_t *entry = report_incident(incident);
+    char *text = json_dumps(entry, 0);
+    json_decref(entry);
+    return text;
+}
+
 const char *report_node_state(const struct node *node)
 {
     static const char *const states[] = {"Alive", "Suspect", "Leaving"};
@@ -114,7 +122,6 @@ char *report_frame_save(const struct report_frame *frame, size_t incidents)
 
 static json_t *describe_job(const struct job *job, const struct report_frame *frame)
 {
-
     bool ended = job->status >= JOB_SUCCEEDED;
     return json_pack(
         "{si ss so so si ss sf so so ss? so so so so so sO}", "format", REPORT_FORMAT, "status",
@@ -129,17 +136,40 @@ static json_t *describe_job(const struct job *job, const struct report_frame *fr
         describe_drops(frame), "messages", frame->messages);
 }
 
-char *report_text(const struct job *job, const struct report_frame *frame)
+bool report_put(FILE *out, const struct job *job, const struct report_frame *frame)
 {
     json_t *report = describe_job(job, frame);
     char *head = json_dumps(report, REPORT_STYLE | JSON_EMBED);
     json_decref(report);
-    char *text;
-    FILE *out = open_memstream(&text, &(size_t){0});
     fprintf(out, "{%.*s", (int)(strrchr(head, '\n') - head), head);
-    report_put_lists(out, job, frame->previous);
-    fputs("\n}\n", out);
-    fclose(out);
     free(head);
+    bool whole = report_put_lists(out, job, frame);
+    fputs("\n}\n", out);
+    return whole;
+}
+
+char *report_text(const struct job *job, const struct report_frame *frame)
+{
+    char *text;
+    size_t size;
+    FILE *out = open_memstream(&text, &size);
+    report_put(out, job, frame);
+    fclose(out);
     return text;
+}
+
+static ssize_t add_to_hash(void *data, const char *bytes, size_t size)
+{
+    uint64_t *hash = data;
+    *hash = text_hash(*hash, bytes, size);
+    return (ssize_t)size;
+}
+
+uint64_t report_hash(const struct job *job, const struct report_frame *frame)
+{
+    uint64_t hash = TEXT_HASH_START;
+    FILE *out = fopencookie(&hash, "w", (cookie_io_functions_t){.write = add_to_hash});
+    report_put(out, job, frame);
+    fclose(out);
+    return hash;
 }

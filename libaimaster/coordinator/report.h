@@ -3,7 +3,7 @@
 
 #include <jansson.h>
 
-#include "policy/state.h"
+#include "coordinator/archive.h"
 
 #define REPORT_FORMAT 1
 #define REPORT_STYLE (JSON_INDENT(1) | JSON_REAL_PRECISION(9))
@@ -30,6 +30,7 @@ struct report_frame {
     json_t *messages;
     uint64_t dropped[DROPS];
     const json_t *previous;
+    struct archive archive;
 };
 
 /* The part of a frame that the journal keeps, with the job's count of incidents. A new string. */
@@ -41,8 +42,14 @@ bool report_frame_restore(struct report_frame *frame, const void *text, size_t s
 const char *report_node_state(const struct node *node);
 const char *report_seat_state(const struct seat *seat);
 
+/* Returns false if it lacks incidents, because the archive cannot be read. */
+bool report_put(FILE *out, const struct job *job, const struct report_frame *frame);
+
 /* A new string. */
 char *report_text(const struct job *job, const struct report_frame *frame);
+
+/* Of the text, which is never held whole. */
+uint64_t report_hash(const struct job *job, const struct report_frame *frame);
 
 /* A JSON string of any bytes, and of a time since 1970. */
 json_t *report_string(const char *text);
@@ -65,7 +72,7 @@ const char *instance_state_name(enum instance_state state);
 const char *rank_state_name(enum rank_state state);
 
 json_t *report_incident(const struct incident *incident);
+char *report_incident_text(const struct incident *incident); /* a new string, of one line */
 
-/* For report_text: the members "incidents", "nodes", "instances" and "ranks", each after a comma.
- */
-void report_put_lists(FILE *out, const struct job *job, const json_t *previous);
+/* For report_put: "incidents", "nodes", "instances" and "ranks", each after a comma. */
+bool report_put_lists(FILE *out, const struct job *job, const struct report_frame *frame);

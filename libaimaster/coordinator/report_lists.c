@@ -91,15 +91,23 @@ static void put_rank(struct list *list, const struct instance *instance, const s
     fputc('}', list->out);
 }
 
-void report_put_lists(FILE *out, const struct job *job, const json_t *previous)
+static bool put_archived(void *list, size_t index, struct bytes row, const char *entry)
+{
+    (void)index, (void)row;
+    fputs(entry, next_entry(list));
+    return true;
+}
+
+bool report_put_lists(FILE *out, const struct job *job, const struct report_frame *frame)
 {
     __fsetlocking(out, FSETLOCKING_BYCALLER);
     struct list list = {.out = out};
     begin_list(&list, "incidents");
+    bool whole = archive_each(&frame->archive, put_archived, &list);
     ARRAY_EACH (incident, job->incidents) {
-        json_t *entry = report_incident(incident);
-        json_dumpf(entry, next_entry(&list), 0);
-        json_decref(entry);
+        char *entry = report_incident_text(incident);
+        fputs(entry, next_entry(&list));
+        free(entry);
     }
     end_list(&list);
 
@@ -119,7 +127,8 @@ void report_put_lists(FILE *out, const struct job *job, const json_t *previous)
         put_instance(&list, *instance);
     }
     /* A job that is about to be resumed keeps its attempts. */
-    const json_t *earlier = job->instances.count ? NULL : json_object_get(previous, "instances");
+    const json_t *earlier =
+        job->instances.count ? NULL : json_object_get(frame->previous, "instances");
     for (size_t i = 0; i < json_array_size(earlier); i++) {
         json_dumpf(json_array_get(earlier, i), next_entry(&list), JSON_ENCODE_ANY);
     }
@@ -133,4 +142,5 @@ void report_put_lists(FILE *out, const struct job *job, const json_t *previous)
     }
     end_list(&list);
     free(list.quoted_node);
+    return whole;
 }

@@ -17,6 +17,7 @@
 #define LOCK_NAME "job.lock"
 #define UNFINISHED_NAME "unfinished"
 #define PUBLISHED_BYTE USERS
+#define WRITE_SIZE (64 * 1024)
 #define RESERVE_SIZE (128 * 1024)
 
 static char *fresh_path(void)
@@ -228,16 +229,19 @@ void run_dir_close(struct run_dir *dir)
     dir->path = NULL;
 }
 
-int run_dir_write(const struct run_dir *dir, const char *name, const char *text)
+int run_dir_put(const struct run_dir *dir, const char *name,
+                bool (*put)(FILE *out, const void *data), const void *data)
 {
     char *path = alloc_printf("%s/%s", dir->path, name);
     char *draft = alloc_printf("%s.new", path);
     int error = files_make_parents(path, 0777);
     FILE *file = error ? NULL : fopen(draft, "we");
     if (file) {
-        bool written = fputs(text, file) >= 0;
+        char buffer[WRITE_SIZE];
+        setvbuf(file, buffer, _IOFBF, sizeof buffer);
+        bool written = put(file, data) && !ferror(file);
         if (fclose(file) != 0 || !written || rename(draft, path) != 0) {
-            error = errno;
+            error = errno ? errno : EIO;
             unlink(draft);
         }
     } else if (!error) {
@@ -246,6 +250,16 @@ int run_dir_write(const struct run_dir *dir, const char *name, const char *text)
     free(draft);
     free(path);
     return error;
+}
+
+static bool put_text(FILE *out, const void *text)
+{
+    return fputs(text, out) >= 0;
+}
+
+int run_dir_write(const struct run_dir *dir, const char *name, const char *text)
+{
+    return run_dir_put(dir, name, put_text, text);
 }
 
 void run_dir_release_reserve(const struct run_dir *dir)

@@ -4,6 +4,7 @@
 
 #include <jansson.h>
 #include <stdbool.h>
+#include <stdio.h>
 
 #define RUN_DIRS "aimaster-runs" /* where a directory that the user has not named goes */
 
@@ -34,6 +35,10 @@ void run_dir_close(struct run_dir *dir);
 
 /* Replaces the file at once or not at all. Returns 0 or an errno. */
 int run_dir_write(const struct run_dir *dir, const char *name, const char *text);
+
+/* The same with what `put` writes. That returns false, with errno set, if it could not finish. */
+int run_dir_put(const struct run_dir *dir, const char *name,
+                bool (*put)(FILE *out, const void *data), const void *data);
 
 /* Frees the disk space that was set aside for the last report. */
 void run_dir_release_reserve(const struct run_dir *dir);

@@ -100,7 +100,7 @@ void incident_record(struct job *job, struct incident *incident, enum remedy rem
     incident->remedy = remedy;
     incident->outcome = outcome;
     incident->time_ms = job->wall_ms;
-    job_push(job, (struct action){.kind = ACTION_INCIDENT, .id = job->incidents.count});
+    job_push(job, (struct action){.kind = ACTION_INCIDENT, .id = job_incident_count(job)});
     ARRAY_PUSH(job->incidents, *incident);
     job->changed = true;
 }
@@ -248,14 +248,36 @@ void job_restore_incident(struct job *job, const struct incident *incident)
     job->charged_restarts += kept->remedy == REMEDY_RESTART_JOB;
 }
 
+size_t job_incident_count(const struct job *job)
+{
+    return job->incidents_forgotten + job->incidents.count;
+}
+
+const struct incident *job_incident(const struct job *job, size_t index)
+{
+    bool held = index >= job->incidents_forgotten && index < job_incident_count(job);
+    return held ? &job->incidents.items[index - job->incidents_forgotten] : NULL;
+}
+
+void job_forget_incidents(struct job *job, size_t count)
+{
+    struct incident *items = job->incidents.items;
+    for (size_t i = 0; i < count; i++) {
+        free(items[i].culprits.items);
+        free(items[i].summary);
+        free(items[i].details);
+        free(items[i].outcome);
+    }
+    job->incidents_forgotten += count;
+    job->incidents.count -= count;
+    for (size_t i = 0; i < job->incidents.count; i++) {
+        items[i] = items[count + i];
+    }
+}
+
 void incidents_free(struct job *job)
 {
-    ARRAY_EACH (incident, job->incidents) {
-        free(incident->culprits.items);
-        free(incident->summary);
-        free(incident->details);
-        free(incident->outcome);
-    }
+    job_forget_incidents(job, job->incidents.count);
     free(job->incidents.items);
     struct tally *tally = job->tallies;
     HASH_CLEAR(hh, job->tallies);

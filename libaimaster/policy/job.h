@@ -26,6 +26,13 @@ struct instance *job_find(struct job *job, const char *name);
 /* The silence that makes a hang once the job is under way. */
 uint64_t job_hang_interval(const struct job *job);
 
+/* The count is of all that the job has had. One that is forgotten, or yet to come, is NULL. */
+size_t job_incident_count(const struct job *job);
+const struct incident *job_incident(const struct job *job, size_t index);
+
+/* Frees the oldest `count` of job->incidents. The rules need only the last. */
+void job_forget_incidents(struct job *job, size_t count);
+
 /* An unfinished job's history, given before anything else. Takes the incident's contents. */
 void job_restore_incident(struct job *job, const struct incident *incident);
 void job_restore_restarts(struct job *job, int restarts);

@@ -235,7 +235,7 @@ enum action_kind {
     ACTION_STOP,     /* instance, node, id: the token; signal, grace_ms, text: why, or NULL */
     ACTION_SAMPLE,   /* id: answer with job_sampled */
     ACTION_COLLECT,  /* id, instance or NULL: answer with job_examined */
-    ACTION_INCIDENT, /* id: its index */
+    ACTION_INCIDENT, /* id: its index, for job_incident */
     ACTION_NOTICE,   /* text */
     ACTION_FINISH,   /* the status is final and every process is gone */
     ACTION_PING,     /* node */
@@ -325,8 +325,9 @@ struct job {
     struct inquiry inquiry;
     uint64_t root_deadline_ms;
     uint64_t faults;
-    uint64_t first_rank_end; /* preload only: as in struct instance, for all ranks */
-    struct finding *finding; /* taken when the first victim showed itself */
-    ARRAY(struct incident) incidents;
+    uint64_t first_rank_end;          /* preload only: as in struct instance, for all ranks */
+    struct finding *finding;          /* taken when the first victim showed itself */
+    ARRAY(struct incident) incidents; /* the latest */
+    size_t incidents_forgotten;
     struct tally *tallies;
 };

@@ -6,11 +6,22 @@ import random
 import signal
 import sqlite3
 import time
+from pathlib import Path
 
 import pytest
 
 from e2e.cluster import Cluster, coordinator_of, kill_coordinator
-from e2e.scenario import HANGS, RETRY, WAITER, assert_refused, messages, shell, trainer, with_disk
+from e2e.scenario import (
+    ASYNC,
+    HANGS,
+    RETRY,
+    WAITER,
+    assert_refused,
+    messages,
+    shell,
+    trainer,
+    with_disk,
+)
 from harness import AIMASTER, Job, alive, preload, read, wait_for
 
 
@@ -196,16 +207,28 @@ def test_with_its_journal_gone_a_dead_coordinator_leaves_training_alone(sandbox)
     assert sandbox.processes() == []
 
 
-def test_a_journal_that_is_deleted_is_made_again_whole(sandbox):
-    job = sandbox.run(RETRY, WAITER)
-    os.kill(job.wait_mark("started.worker-0.0"), signal.SIGKILL)
-    pid = job.wait_mark("started.worker-0.1")
+def test_incidents_that_have_left_memory_are_in_the_report_and_in_a_journal_made_again(sandbox):
+    """Memory holds fewer than 32."""
+    script = f"""
+        n=${{AIMASTER_INSTANCE#*-}}
+        [ $AIMASTER_ATTEMPT = 0 -a $n -gt 0 ] && exit $n
+        {WAITER[2]}
+    """
+    job = sandbox.run(f"-n 51 {ASYNC}", shell(script))
+    job.wait_for(lambda: len(job.incidents) == 50, "the incidents")
+    first = job.incidents
+    assert sorted(incident["exit_code"] for incident in first) == list(range(1, 51))
+    descriptors = Path(f"/proc/{coordinator_of(job)}/fd")
+    assert any(".incidents-" in str(fd.resolve()) for fd in descriptors.iterdir())
     (job.run_dir / "journal.db").unlink()
-    os.kill(pid, signal.SIGKILL)
-    job.wait_mark("started.worker-0.2")
+    os.kill(job.wait_mark("started.worker-0.0"), signal.SIGKILL)
+    job.wait_mark("started.worker-0.1")
+    job.wait_for((job.run_dir / "incidents/51/log.txt").exists, "the last one's excerpt")
     kill_coordinator(job)
     sandbox.touch("go")
-    assert (job.wait(), job.actions()) == (0, ["restart_job"] * 2)
+    assert (job.wait(), job.incidents[:50], len(job.incidents)) == (0, first, 51)
+    assert "51 incidents" in messages(job)
+    assert list(job.run_dir.glob(".*")) == []
 
 
 @pytest.mark.root

@@ -260,7 +260,7 @@ int main(int argc, char **argv)
     static struct options options;
     static struct address address = {.host = "127.0.0.1"};
     static struct monitor_options serving;
-    static struct report_frame frame = {.started_ms = START_WALL_MS};
+    static struct report_frame frame = {.address = "", .run_dir = "", .started_ms = START_WALL_MS};
     static struct run_dir run_dir;
     static struct words flags;
     split_words(argc < 4 ? "" : argv[3], &flags);
@@ -277,6 +277,7 @@ int main(int argc, char **argv)
     job = job_new(&options.rules, "");
     job->wall_ms = START_WALL_MS - SECONDS(1);
     advance(SECONDS(1));
+    frame.messages = json_array();
     config = (struct monitor_config){&serving, event_base_new(), job, &frame, &run_dir};
     monitor = monitor_new(&config);
     join(&options.shape, (int)strtol(argv[2], NULL, 10));

@@ -177,6 +177,11 @@ char *report_text(const struct job *job, const struct report_frame *frame)
 {
     return alloc_copy("");
 }
+
+uint64_t report_hash(const struct job *job, const struct report_frame *frame)
+{
+    return 0;
+}
 #endif
 
 struct monitor *monitor_new(const struct monitor_config *config)
@@ -194,6 +199,12 @@ int run_dir_write(const struct run_dir *dir, const char *name, const char *text)
     return 0;
 }
 
+int run_dir_put(const struct run_dir *dir, const char *name,
+                bool (*put)(FILE *out, const void *data), const void *data)
+{
+    return 0;
+}
+
 struct console *console_new(void)
 {
     return (struct console *)here;
@@ -201,9 +212,9 @@ struct console *console_new(void)
 
 /* clang-format off */
 void monitor_message(struct monitor *monitor, const char *instance, const char *text) {}
-void monitor_report(struct monitor *monitor, const char *text) {}
 void monitor_tick(struct monitor *monitor) {}
 void monitor_free(struct monitor *monitor) {}
+void archive_take(struct archive *archive, const char *run_dir, struct job *job) {}
 void run_dir_mark_finished(const struct run_dir *dir) {}
 void run_dir_release_reserve(const struct run_dir *dir) {}
 void run_dir_publish(const struct run_dir *dir) {}

@@ -73,9 +73,11 @@ static void enter(struct account *account, enum phase phase, uint64_t time_ms)
     account->spent_ms[account->phase] += time_ms - account->phase_ms;
     account->phase = phase;
     account->phase_ms = time_ms;
-    json_t *span = json_pack("[sI]", phase_name(phase), lines_integer(time_ms));
-    keep(account->spans, span, SPANS_KEPT);
-    json_decref(span);
+    if (account->spans.count == SPANS_KEPT) {
+        memmove(account->spans.items, account->spans.items + 1,
+                --account->spans.count * sizeof(struct span));
+    }
+    ARRAY_PUSH(account->spans, (struct span){phase, time_ms});
 }
 
 static void charge_share(struct account *account, enum phase phase, const json_t *event,
@@ -107,14 +109,8 @@ static void on_training(struct account *account, json_t *event, uint64_t time_ms
     enter(account, PHASE_TRAINING, time_ms);
     account->spent_ms[PHASE_STARTING] += account->spent_ms[PHASE_RUNNING];
     account->spent_ms[PHASE_RUNNING] = 0;
-    for (size_t i = 0; i < json_array_size(account->spans); i++) {
-        json_t *span = json_array_get(account->spans, i);
-        if (strcmp(json_string_value(json_array_get(span, 0)), phase_name(PHASE_RUNNING)) == 0) {
-            /* A new one, since a snapshot may share the old. */
-            json_array_set_new(
-                account->spans, i,
-                json_pack("[sO]", phase_name(PHASE_STARTING), json_array_get(span, 1)));
-        }
+    ARRAY_EACH (span, account->spans) {
+        span->phase = span->phase == PHASE_RUNNING ? PHASE_STARTING : span->phase;
     }
 }
 
@@ -254,7 +250,6 @@ double account_goodput(const struct account *account, uint64_t wall_ms)
 struct account account_new(void)
 {
     struct account account = {.outages = json_object(),
-                              .spans = json_array(),
                               .events = json_array(),
                               .incidents = json_array(),
                               .messages = json_array()};
@@ -272,7 +267,10 @@ struct account account_copy(const struct account *account)
     for (size_t i = 0; i < KINDS; i++) {
         copy.categories[i] = json_copy(account->categories[i]);
     }
-    copy.spans = json_copy(account->spans);
+    memset(&copy.spans, 0, sizeof copy.spans);
+    ARRAY_EACH (span, account->spans) {
+        ARRAY_PUSH(copy.spans, *span);
+    }
     copy.events = json_copy(account->events);
     copy.incidents = json_copy(account->incidents);
     copy.messages = json_copy(account->messages);
@@ -281,8 +279,9 @@ struct account account_copy(const struct account *account)
 
 void account_free(struct account *account)
 {
-    json_t *values[] = {account->unanswered, account->outages,   account->spans,
-                        account->events,     account->incidents, account->messages};
+    free(account->spans.items);
+    json_t *values[] = {account->unanswered, account->outages, account->events, account->incidents,
+                        account->messages};
     for (size_t i = 0; i < COUNT_OF(values); i++) {
         json_decref(values[i]);
     }

@@ -6,6 +6,8 @@
 #include <stdbool.h>
 #include <stdint.h>
 
+#include "base/alloc.h"
+
 #define EVENT_FORMAT 1
 
 enum phase {
@@ -33,6 +35,11 @@ struct histogram {
     uint64_t sum_ms;
 };
 
+struct span {
+    enum phase phase;
+    uint64_t since_ms;
+};
+
 /* The JSON values in its lists never change, so another thread may read them. */
 struct account {
     uint64_t number; /* of the last event */
@@ -53,7 +60,7 @@ struct account {
 
     json_t *categories[KINDS]; /* {category: incidents} */
     json_t *outages;           /* {instance that restarts alone: its restart event} */
-    json_t *spans;             /* the latest [phase, time], and likewise: */
+    ARRAY(struct span) spans;  /* the latest, and likewise: */
     json_t *events;
     json_t *incidents;
     json_t *messages;

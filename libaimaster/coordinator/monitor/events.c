@@ -108,11 +108,10 @@ static void tell_remedy(struct events *events)
 {
     const struct job *job = events->config->job;
     const json_t *told = events->account.unanswered;
-    uint64_t index = lines_count(told, "incident") - 1;
-    if (index >= job->incidents.count) {
+    const struct incident *incident = job_incident(job, lines_count(told, "incident") - 1);
+    if (!incident) {
         return;
     }
-    const struct incident *incident = &job->incidents.items[index];
     if (incident->remedy == REMEDY_RESTART_INSTANCE) {
         ARRAY_EACH (culprit, incident->culprits) {
             tell_instance_restart(events, culprit->instance, culprit->attempt + 1,
@@ -142,7 +141,7 @@ static void tell_incident(struct events *events, size_t index)
 {
     static const char *const lists[] = {"culprits", "culprit_ranks", "culprit_nodes"};
     const struct job *job = events->config->job;
-    const struct incident *incident = &job->incidents.items[index];
+    const struct incident *incident = job_incident(job, index);
     json_t *fields = report_incident(incident);
     for (size_t i = 0; i < COUNT_OF(lists); i++) {
         json_t *list = json_object_get(fields, lists[i]);
@@ -172,7 +171,7 @@ void events_catch_up(struct events *events)
 {
     const struct job *job = events->config->job;
     tell_remedy(events);
-    for (size_t i = events->account.incident_count; i < job->incidents.count; i++) {
+    for (size_t i = events->account.incident_count; i < job_incident_count(job); i++) {
         tell_incident(events, i);
         tell_remedy(events);
     }
@@ -291,7 +290,7 @@ static void tell_end(struct events *events)
                           *reason ? ": " : "", reason),
              json_pack("{ss si so si sI sf}", "status", status, "exit_code", job->exit_code,
                        "reason", report_string(reason), "job_restarts", job->restarts, "incidents",
-                       lines_integer(job->incidents.count), "goodput",
+                       lines_integer(job_incident_count(job)), "goodput",
                        account_goodput(&events->account, job->wall_ms)));
 }
 
@@ -306,10 +305,10 @@ static void tell_order(struct events *events, const struct action *action)
         (!starts && instance->state != INSTANCE_WAITING)) {
         return;
     }
-    size_t count = job->incidents.count;
+    size_t count = job_incident_count(job);
     bool victim = count > (starts ? 0 : events->settled);
     tell_instance_restart(events, instance->name, instance->attempt + !starts,
-                          victim ? incident_kind_name(job->incidents.items[count - 1].kind)
+                          victim ? incident_kind_name(job_incident(job, count - 1)->kind)
                                  : cause_name(CAUSE_REQUEST),
                           job->wall_ms);
 }

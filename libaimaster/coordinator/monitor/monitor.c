@@ -6,10 +6,14 @@
 #include "base/clock.h"
 #include "coordinator/monitor/render.h"
 #include "coordinator/monitor/server.h"
+#include "policy/job.h"
 
 /* A slice of a snapshot takes about a millisecond. */
 #define SLICE_ROWS 8192
 #define SLICE_MS 20
+
+/* A report is served for this many times as long as it took to make. */
+#define REPORT_LIFE 20
 
 struct monitor {
     struct monitor_config config;
@@ -19,7 +23,8 @@ struct monitor {
     struct server *server;    /* NULL without --http */
     struct snapshot *copying; /* not yet whole */
     struct event *slicer;
-    const char *report;
+    char *report; /* NULL unless someone has just asked for it */
+    uint64_t report_expiry_ms;
     uint64_t round_ms; /* when the next round of chores is due */
     ARRAY(char *) warnings;
     bool disk_trouble_told;
@@ -63,6 +68,10 @@ struct monitor *monitor_new(const struct monitor_config *config)
 
 void monitor_action(struct monitor *monitor, const struct action *action)
 {
+    bool order = action->kind == ACTION_START || action->kind == ACTION_STOP;
+    if (order && monitor->config.job->status != JOB_RUNNING) {
+        return; /* one for every instance, and none is news */
+    }
     events_catch_up(&monitor->events);
     if (action->kind == ACTION_FINISH) {
         history_glance(&monitor->history, monitor->config.job);
@@ -74,11 +83,6 @@ void monitor_action(struct monitor *monitor, const struct action *action)
 void monitor_message(struct monitor *monitor, const char *instance, const char *text)
 {
     events_take_message(&monitor->events, instance, text);
-}
-
-void monitor_report(struct monitor *monitor, const char *text)
-{
-    monitor->report = text;
 }
 
 static void look_for_trouble(struct monitor *monitor)
@@ -99,11 +103,30 @@ static void look_for_trouble(struct monitor *monitor)
     }
 }
 
+static void answer_server(struct monitor *monitor)
+{
+    const struct job *job = monitor->config.job;
+    if (job->now_ms >= monitor->report_expiry_ms) {
+        free(monitor->report);
+        monitor->report = NULL;
+    }
+    unsigned wants = server_poll(monitor->server, job->status < JOB_SUCCEEDED);
+    if (wants & WANT_REPORT && !monitor->report) {
+        uint64_t began_ms = clock_thread_ms();
+        monitor->report = report_text(job, monitor->config.frame);
+        monitor->report_expiry_ms = job->now_ms + REPORT_LIFE * (clock_thread_ms() - began_ms);
+    }
+    if (wants) {
+        monitor->copying = snapshot_begin(&monitor->config, wants);
+        event_active(monitor->slicer, EV_TIMEOUT, 0);
+    }
+}
+
 void monitor_tick(struct monitor *monitor)
 {
     const struct job *job = monitor->config.job;
     events_catch_up(&monitor->events);
-    monitor->events.settled = job->incidents.count;
+    monitor->events.settled = job_incident_count(job);
     if (job->now_ms < monitor->round_ms) {
         return;
     }
@@ -113,11 +136,7 @@ void monitor_tick(struct monitor *monitor)
     events_follow_instances(&monitor->events);
     look_for_trouble(monitor);
     if (monitor->server && !monitor->copying) {
-        unsigned wants = server_poll(monitor->server, job->status < JOB_SUCCEEDED);
-        if (wants) {
-            monitor->copying = snapshot_begin(&monitor->config, wants);
-            event_active(monitor->slicer, EV_TIMEOUT, 0);
-        }
+        answer_server(monitor);
     }
 }
 
@@ -143,10 +162,11 @@ void monitor_free(struct monitor *monitor)
     snapshot_free(monitor->copying);
     struct snapshot *last = snapshot_begin(&monitor->config, WANT_ROWS | WANT_REPORT);
     last->last = true;
-    snapshot_fill(last, SIZE_MAX, &monitor->events, monitor->report);
+    snapshot_fill(last, SIZE_MAX, &monitor->events, NULL);
     save(last, "status.html", page_render);
     if (monitor->server) {
         save(last, "metrics.prom", metrics_render);
+        last->report = report_text(monitor->config.job, monitor->config.frame);
         server_finish(monitor->server, last);
     } else {
         snapshot_free(last);
@@ -161,5 +181,6 @@ void monitor_free(struct monitor *monitor)
         free(*warning);
     }
     free(monitor->warnings.items);
+    free(monitor->report);
     free(monitor);
 }

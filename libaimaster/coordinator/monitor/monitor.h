@@ -35,9 +35,6 @@ void monitor_message(struct monitor *monitor, const char *instance, const char *
 /* Called after each batch of actions, and at least every TICK_MS. */
 void monitor_tick(struct monitor *monitor);
 
-/* The report's latest text, which must last until the next call. */
-void monitor_report(struct monitor *monitor, const char *text);
-
 /* A new string that people should see, or NULL. */
 char *monitor_take_warning(struct monitor *monitor);
 

@@ -70,6 +70,11 @@ static json_t *describe_history(const struct snapshot *snapshot)
     if (snapshot->latest.time_ms) {
         json_array_append_new(points, describe_point(&snapshot->latest));
     }
+    json_t *spans = json_array();
+    ARRAY_EACH (span, account->spans) {
+        json_array_append_new(
+            spans, json_pack("[sI]", phase_name(span->phase), lines_integer(span->since_ms)));
+    }
     json_t *spent = json_object();
     for (enum phase phase = 0; phase < PHASE_ENDED; phase++) {
         json_int_t spent_ms = lines_integer(account_spent_ms(account, phase, snapshot->wall_ms));
@@ -79,14 +84,14 @@ static json_t *describe_history(const struct snapshot *snapshot)
     for (size_t cause = 0; cause < CAUSES; cause++) {
         alone += account->restarts[SCOPE_INSTANCE][cause];
     }
-    return json_pack(
-        "{sI so so sO sO sO sO sI sI sI sf ss}", "instance_restarts", lines_integer(alone),
-        "points", points, "spent_ms", spent, "spans", account->spans, "events", account->events,
-        "messages", account->messages, "incidents", account->incidents, "incident_count",
-        lines_integer(account->incident_count), "job_restarts",
-        lines_integer(account->job_restarts), "started_ms", lines_integer(account->started_ms),
-        "goodput", account_goodput(account, snapshot->wall_ms), "phase",
-        phase_name(account->phase));
+    return json_pack("{sI so so so sO sO sO sI sI sI sf ss}", "instance_restarts",
+                     lines_integer(alone), "points", points, "spent_ms", spent, "spans", spans,
+                     "events", account->events, "messages", account->messages, "incidents",
+                     account->incidents, "incident_count", lines_integer(account->incident_count),
+                     "job_restarts", lines_integer(account->job_restarts), "started_ms",
+                     lines_integer(account->started_ms), "goodput",
+                     account_goodput(account, snapshot->wall_ms), "phase",
+                     phase_name(account->phase));
 }
 
 static json_t *describe_job(const struct snapshot *snapshot)
