@@ -141,7 +141,7 @@ static void obey(struct agent *agent, const Wire__Order *order)
     }
 }
 
-static void read_one(void *data)
+static bool read_one(void *data)
 {
     static uint8_t bytes[65536];
     struct agent *agent = data;
@@ -149,7 +149,7 @@ static void read_one(void *data)
     Wire__Message *message =
         size > 0 && size <= (int)sizeof bytes ? message_decode(bytes, (size_t)size) : NULL;
     if (!message) {
-        return;
+        return size >= 0;
     }
     if (message->body_case == WIRE__MESSAGE__BODY_WELCOME) {
         agent->fleet->welcomed += !agent->welcomed;
@@ -162,6 +162,7 @@ static void read_one(void *data)
         exit(1);
     }
     wire__message__free_unpacked(message, NULL);
+    return true;
 }
 
 static void say_hello(struct agent *agent)

@@ -31,6 +31,13 @@ static bool is_order(const struct action *action)
     return action->kind == ACTION_START || action->kind == ACTION_STOP;
 }
 
+/* If so, the journal has it, or all that is sent is still being held for that. */
+static bool was_given_before(const struct action *order)
+{
+    return order->repeated && order->id == order->instance->token &&
+           order->signal == order->instance->stop_signal;
+}
+
 static Wire__Order order_of(const struct job *job, const struct action *action)
 {
     Wire__Order order = WIRE__ORDER__INIT;
@@ -51,6 +58,9 @@ static void send_orders(struct coordinator *self, const struct action *actions, 
     message.orders = alloc(count * sizeof(Wire__Order *));
     message.round = job->round;
     for (; message.n_orders < count; message.n_orders++) {
+        if (!was_given_before(&actions[message.n_orders])) {
+            record_decision(self);
+        }
         orders[message.n_orders] = order_of(job, &actions[message.n_orders]);
         message.orders[message.n_orders] = &orders[message.n_orders];
     }
@@ -98,7 +108,6 @@ static void dispatch(struct coordinator *self, const struct action *action, size
     switch (action->kind) {
     case ACTION_START:
     case ACTION_STOP:
-        record_decision(self);
         send_orders(self, action, count);
         break;
     case ACTION_SAMPLE:

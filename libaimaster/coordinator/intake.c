@@ -163,7 +163,8 @@ static void on_attempts_event(struct coordinator *self, const struct node *node,
     }
     struct diagnosis decoded;
     const struct diagnosis *diagnosis = NULL;
-    if (event->diagnosis) {
+    /* A restart ends every instance, and cleaning all their texts would take long. */
+    if (event->diagnosis && instance_is_live(instance)) {
         decoded = diagnosis_from_wire(event->diagnosis);
         diagnosis = &decoded;
     }

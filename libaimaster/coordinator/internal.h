@@ -46,6 +46,7 @@ struct coordinator {
     ARRAY(struct node_id) watchers;  /* the sessions that do not supervise */
     ARRAY(struct node_id) creditors; /* those that are owed a receipt */
     uint64_t sweep_ms;
+    uint64_t swept_at; /* that count of removed nodes */
     struct rate strangers;
     struct rate queries;
 

@@ -17,6 +17,12 @@
 #define CHEAP_MS 10
 #define GIVE_WAY_MS SECONDS(5)
 
+static uint64_t give_way_until(const struct coordinator *self, const struct chore *chore)
+{
+    bool gives_way = chore->cost_ms > CHEAP_MS && self->job->status == JOB_RESTARTING;
+    return gives_way ? self->settled_ms + GIVE_WAY_MS : 0;
+}
+
 static uint64_t due(const struct coordinator *self, const struct chore *chore, uint64_t soon_ms,
                     uint64_t every_ms)
 {
@@ -25,8 +31,7 @@ static uint64_t due(const struct coordinator *self, const struct chore *chore, u
         due_ms =
             MAX(chore->wanted_ms + soon_ms, chore->done_ms + NEWS_COST_FACTOR * chore->cost_ms);
     }
-    bool gives_way = chore->cost_ms > CHEAP_MS && self->job->status == JOB_RESTARTING;
-    return MAX(due_ms, gives_way ? self->settled_ms + GIVE_WAY_MS : 0);
+    return MAX(due_ms, give_way_until(self, chore));
 }
 
 static uint64_t journal_due(const struct coordinator *self)
@@ -103,7 +108,11 @@ void record_journal_if_due(struct coordinator *self)
     self->journal_failing = trouble != NULL;
     self->decided = false;
     channel_release(self->channel);
-    sessions_send_receipts(self);
+    if (self->job->now_ms >= give_way_until(self, &self->commit)) {
+        sessions_send_receipts(self);
+    } else {
+        self->commit.wanted_ms = self->job->now_ms; /* they would hold up the orders */
+    }
     note_logs(self);
     if (news) {
         char *text = trouble ? alloc_printf("warning: cannot write %s/journal.db: %s; the job goes "

@@ -257,7 +257,7 @@ void session_receive(struct coordinator *self, const struct node_id *from,
         on_hello(self, from, message->hello);
         dispatch_end(self, job_find_node(self->job, from));
     } else if (node) {
-        on_message(self, open_session(self, node), node, message);
+        on_message(self, session ? session : open_session(self, node), node, message);
     } else {
         channel_send_empty(self->channel, from, WIRE__MESSAGE__BODY_UNKNOWN);
     }
@@ -266,6 +266,10 @@ void session_receive(struct coordinator *self, const struct node_id *from,
 /* Closes the sessions of nodes that the policy has given up. */
 void sessions_sweep(struct coordinator *self)
 {
+    if (self->samples_owed == 0 && self->swept_at == self->job->nodes_removed) {
+        return;
+    }
+    self->swept_at = self->job->nodes_removed;
     self->watchers.count = 0;
     struct session *session;
     struct session *next;

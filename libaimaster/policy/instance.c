@@ -67,7 +67,9 @@ struct instance *job_add(struct job *job, const char *role, int index)
     instance->token = instance->restart_deadline_ms = instance->finished_ms = NEVER;
     count(job, instance, +1);
     ARRAY_PUSH(job->instances, instance);
-    HASH_ADD_STR(job->by_name, name, instance);
+    if (!job->supervised) {
+        HASH_ADD_STR(job->by_name, name, instance);
+    }
     return instance;
 }
 
@@ -86,8 +88,16 @@ void instance_free(struct instance *instance)
     free(instance);
 }
 
+/* A supervised job's instances are in the order of their ranks, so that a node's are neighbours
+ * in memory. In a hash table of 100,000, each lookup would miss the cache several times. */
 struct instance *job_find(struct job *job, const char *name)
 {
+    struct place place;
+    if (job->supervised) {
+        struct instance *instance =
+            shape_find(&job->shape, name, &place) ? job->instances.items[place.rank] : NULL;
+        return instance && strcmp(instance->name, name) == 0 ? instance : NULL;
+    }
     struct instance *instance;
     HASH_FIND_STR(job->by_name, name, instance);
     return instance;

@@ -81,7 +81,6 @@ void instance_stop(struct job *job, struct instance *instance, int signal, uint6
 void instance_revive(struct job *job, struct instance *instance, struct node *host);
 void instance_mark_gone(struct job *job, struct instance *instance);
 void instance_set_serving(struct job *job, struct instance *instance, bool serving);
-bool instance_is_live(const struct instance *instance);
 bool instance_trains(const struct instance *instance);
 struct culprit instance_as_culprit(const struct instance *instance, int rank);
 void instance_free(struct instance *instance);

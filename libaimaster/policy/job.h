@@ -93,6 +93,10 @@ void job_node_left(struct job *job, struct node *node);
 
 /* Whether it may not be seated again, but as a last resort. */
 bool node_is_unfit(const struct node *node);
+
+/* Whether it is starting or running. The diagnosis of any other's end is not read. */
+bool instance_is_live(const struct instance *instance);
+
 void job_instance_started(struct job *job, struct instance *instance, int pid);
 void job_instance_sampled(struct job *job, struct instance *instance, const struct sample *sample);
 

@@ -4,8 +4,10 @@
 #include "base/text.h"
 #include "policy/internal.h"
 
-/* A heartbeat may cross an order, so a younger one is not repeated. */
+/* A heartbeat may cross an order, so a younger one is not repeated. In a large job both wait
+ * in long queues, which repeating every order would only make longer. */
 #define REPEAT_MS 500
+#define NODES_PER_MS 4
 
 /* A node that is heard this long after another asked for its rank is no predecessor. */
 #define RIVAL_MS 500
@@ -57,6 +59,7 @@ void node_remove(struct job *job, struct node *node)
     bench_remove(job, node);
     HASH_DEL(job->nodes, node); /* NOLINT(clang-analyzer-unix.Malloc): it misreads uthash */
     node_free(node);
+    job->nodes_removed++;
     job->changed = true;
 }
 
@@ -221,7 +224,7 @@ bool job_node_takes_event(struct job *job, struct node *node, uint64_t number)
 
 static bool order_is_overdue(const struct job *job, const struct instance *instance)
 {
-    return job->now_ms - instance->ordered_ms >= REPEAT_MS;
+    return job->now_ms - instance->ordered_ms >= REPEAT_MS + HASH_COUNT(job->nodes) / NODES_PER_MS;
 }
 
 /* Returns whether it is a stray. */

@@ -7,6 +7,7 @@
 #define obstack_chunk_alloc malloc
 #define obstack_chunk_free free
 #define CHUNK_SIZE (32 * 1024)
+#define SLICE 64 /* instances */
 
 /* glibc's macro aligns a pointer by adding to NULL. */
 __attribute__((no_sanitize("pointer-overflow"))) static void *room(struct obstack *arena,
@@ -124,18 +125,31 @@ static void write_lists(struct obstack *arena, const struct job *from, Journal__
     for (struct node *node = from->nodes; node; node = node->hh.next) {
         to->nodes[to->n_nodes++] = write_node(arena, node);
     }
-    NEW_LIST(to->instances, from->instances.count);
-    ARRAY_EACH (instance, from->instances) {
-        to->instances[to->n_instances++] = write_instance(arena, *instance);
-    }
 }
 
-static struct bytes pack(struct obstack *arena, const ProtobufCMessage *message)
+/* Appends to `bytes`, and empties the arena. */
+static void pack(struct bytes *bytes, struct obstack *arena, const ProtobufCMessage *message)
 {
-    struct bytes bytes = {.data = alloc(protobuf_c_message_get_packed_size(message) + 1)};
-    bytes.size = protobuf_c_message_pack(message, bytes.data);
+    bytes->data =
+        realloc(bytes->data, bytes->size + protobuf_c_message_get_packed_size(message) + 1);
+    if (!bytes->data) {
+        abort();
+    }
+    bytes->size += protobuf_c_message_pack(message, bytes->data + bytes->size);
     obstack_free(arena, NULL);
-    return bytes;
+}
+
+/* Messages that follow one another are read as one, and a slice stays in the cache. */
+static void pack_instances(struct bytes *bytes, const struct job *job, size_t first)
+{
+    struct obstack arena[1];
+    obstack_begin(arena, CHUNK_SIZE);
+    NEW(to, Snapshot, snapshot);
+    NEW_LIST(to->instances, SLICE);
+    for (size_t i = first; i < first + SLICE && i < job->instances.count; i++) {
+        to->instances[to->n_instances++] = write_instance(arena, job->instances.items[i]);
+    }
+    pack(bytes, arena, &to->base);
 }
 
 struct bytes snapshot_of_job(const struct job *job)
@@ -152,7 +166,12 @@ struct bytes snapshot_of_job(const struct job *job)
     to->next_delay_ms = job->backoff.next_delay_ms;
     to->start_ms = job->backoff.start_ms;
     write_lists(arena, job, to);
-    return pack(arena, &to->base);
+    struct bytes bytes = {0};
+    pack(&bytes, arena, &to->base);
+    for (size_t first = 0; first < job->instances.count; first += SLICE) {
+        pack_instances(&bytes, job, first);
+    }
+    return bytes;
 }
 
 struct bytes snapshot_of_incident(const struct incident *incident)
@@ -175,5 +194,7 @@ struct bytes snapshot_of_incident(const struct incident *incident)
         message->attempt = culprit->attempt;
         to->culprits[to->n_culprits++] = message;
     }
-    return pack(arena, &to->base);
+    struct bytes bytes = {0};
+    pack(&bytes, arena, &to->base);
+    return bytes;
 }

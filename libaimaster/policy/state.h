@@ -282,6 +282,7 @@ struct job {
     char *id; /* --job-id; NULL until it is known */
     struct shape shape;
     struct node *nodes;
+    uint64_t nodes_removed;
     ARRAY(struct seat) seats;   /* never moves, once made */
     ARRAY(struct node *) bench; /* supervising nodes with no seat */
     size_t seats_unready;
@@ -291,7 +292,7 @@ struct job {
     size_t vacancies_told;
 
     ARRAY(struct instance *) instances;
-    struct instance *by_name;
+    struct instance *by_name; /* preload only */
     size_t count[INSTANCE_STATES];
     size_t present;
     size_t trainers_busy; /* training instances that have yet to end */

@@ -12,6 +12,7 @@
 #define LARGEST_TO_COORDINATOR (8 * 1024 * 1024)
 #define LARGEST_FROM_COORDINATOR (256 * 1024 * 1024) /* a large job's report or stacks */
 #define RECEIVE_QUEUE 64
+#define SCRATCH_SIZE (16 * 1024)
 
 /* After a partition, TCP's own back-off could keep a connection dead for minutes. */
 #define UNACKNOWLEDGED_MS 10000
@@ -81,23 +82,51 @@ static void write_frame(void *socket, const void *bytes, size_t size, bool more)
     }
 }
 
+/* A heartbeat decodes into dozens of small pieces. What does not fit here goes to the heap. */
+struct scratch {
+    size_t used;
+    max_align_t cells[SCRATCH_SIZE / sizeof(max_align_t)];
+};
+
+static void *scratch_take(void *data, size_t size)
+{
+    struct scratch *scratch = data;
+    size_t cells = size / sizeof(max_align_t) + 1;
+    if (cells > COUNT_OF(scratch->cells) - scratch->used) {
+        return malloc(size);
+    }
+    scratch->used += cells;
+    return &scratch->cells[scratch->used - cells];
+}
+
+static void scratch_give_back(void *data, void *piece)
+{
+    if ((uintptr_t)piece - (uintptr_t)data >= sizeof(struct scratch)) {
+        free(piece);
+    }
+}
+
 static void deliver(struct channel *channel, const struct node_id *from, zmq_msg_t *frame)
 {
     if (from && zmq_msg_size(frame) > LARGEST_TO_COORDINATOR) {
         tell(channel, CHANNEL_OVERSIZED);
         return;
     }
-    Wire__Message *message = message_decode(zmq_msg_data(frame), zmq_msg_size(frame));
+    struct scratch scratch;
+    scratch.used = 0;
+    ProtobufCAllocator allocator = {scratch_take, scratch_give_back, &scratch};
+    Wire__Message *message =
+        message_decode_with(&allocator, zmq_msg_data(frame), zmq_msg_size(frame));
     if (!message) {
         tell(channel, CHANNEL_MALFORMED);
         return;
     }
     channel->frame = frame;
     channel->owner.on_message(channel->owner.data, from, message);
-    wire__message__free_unpacked(message, NULL);
+    wire__message__free_unpacked(message, &allocator);
 }
 
-static void read_message(void *data)
+static bool read_message(void *data)
 {
     struct channel *channel = data;
     zmq_msg_t frames[3];
@@ -111,10 +140,11 @@ static void read_message(void *data)
         tell(channel, CHANNEL_MALFORMED);
     }
     close_frames(frames, COUNT_OF(frames));
+    return count > 0;
 }
 
 /* CURVE alone admits anyone who knows our public key. The frames are those of ZeroMQ RFC 27. */
-static void read_gate(void *data)
+static bool read_gate(void *data)
 {
     struct channel *channel = data;
     void *socket = channel->gate.socket;
@@ -132,6 +162,7 @@ static void read_gate(void *data)
         write_frame(socket, "", 0, false);
     }
     close_frames(frames, COUNT_OF(frames));
+    return count > 0;
 }
 
 static void on_handshake_failure(struct channel *channel, int event, int cause)
@@ -148,7 +179,7 @@ static void on_handshake_failure(struct channel *channel, int event, int cause)
     }
 }
 
-static void read_monitor(void *data)
+static bool read_monitor(void *data)
 {
     struct channel *channel = data;
     zmq_msg_t frames[2];
@@ -156,8 +187,8 @@ static void read_monitor(void *data)
         uint16_t event;
         int32_t value;
     } news = {0};
-    if (read_frames(channel->monitor.socket, frames, 1) > 0 &&
-        zmq_msg_size(&frames[0]) == sizeof news) {
+    size_t count = read_frames(channel->monitor.socket, frames, 1);
+    if (count > 0 && zmq_msg_size(&frames[0]) == sizeof news) {
         memcpy(&news, zmq_msg_data(&frames[0]), sizeof news);
     }
     close_frames(frames, COUNT_OF(frames));
@@ -169,6 +200,7 @@ static void read_monitor(void *data)
     } else if (news.event) {
         on_handshake_failure(channel, news.event, news.value);
     }
+    return count > 0;
 }
 
 static void set_key(struct channel *channel, int option, const unsigned char *key)

@@ -151,15 +151,20 @@ bool message_is_valid(const Wire__Message *message)
     }
 }
 
-Wire__Message *message_decode(const void *bytes, size_t size)
+Wire__Message *message_decode_with(ProtobufCAllocator *allocator, const void *bytes, size_t size)
 {
-    Wire__Message *message = wire__message__unpack(NULL, size, bytes);
+    Wire__Message *message = wire__message__unpack(allocator, size, bytes);
     if (message &&
         !(message->version == WIRE_VERSION ? message_is_valid(message) : message->version != 0)) {
-        wire__message__free_unpacked(message, NULL);
+        wire__message__free_unpacked(message, allocator);
         return NULL;
     }
     return message;
+}
+
+Wire__Message *message_decode(const void *bytes, size_t size)
+{
+    return message_decode_with(NULL, bytes, size);
 }
 
 Wire__Diagnosis diagnosis_to_wire(const struct diagnosis *diagnosis)

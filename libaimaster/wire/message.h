@@ -27,6 +27,7 @@ bool event_is_valid(const Wire__Event *event);
 
 /* NULL unless it is valid, or of another version. wire__message__free_unpacked frees it. */
 Wire__Message *message_decode(const void *bytes, size_t size);
+Wire__Message *message_decode_with(ProtobufCAllocator *allocator, const void *bytes, size_t size);
 
 /* The result points into `diagnosis`. */
 Wire__Diagnosis diagnosis_to_wire(const struct diagnosis *diagnosis);

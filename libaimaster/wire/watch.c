@@ -24,20 +24,17 @@ static void on_ready(evutil_socket_t fd, short what, void *data)
     (void)fd, (void)what;
     struct watch *watch = data;
     for (int taken = 0; taken < BATCH; taken++) {
-        int events = 0;
-        if (zmq_getsockopt(watch->socket, ZMQ_EVENTS, &events, &(size_t){sizeof events}) != 0) {
-            break;
-        }
-        if (!(events & ZMQ_POLLIN)) {
+        /* A receive that finds nothing arms ZMQ_FD again, as ZMQ_EVENTS would with a system
+         * call for every message. */
+        if (!watch->read_one(watch->data)) {
             return;
         }
-        watch->read_one(watch->data);
     }
     watch_look_again(watch);
 }
 
 void watch_open(struct watch *watch, struct event_base *base, void *context, int type,
-                void (*read_one)(void *), void *data)
+                bool (*read_one)(void *), void *data)
 {
     *watch =
         (struct watch){.socket = zmq_socket(context, type), .read_one = read_one, .data = data};

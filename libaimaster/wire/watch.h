@@ -6,7 +6,7 @@
 
 struct watch {
     void *socket;
-    void (*read_one)(void *data); /* called while a message waits */
+    bool (*read_one)(void *data); /* without waiting; false if there was no message */
     void *data;
     struct event *readable;
     struct event *again;
@@ -14,7 +14,7 @@ struct watch {
 
 /* Makes the socket, and exits if it cannot. */
 void watch_open(struct watch *watch, struct event_base *base, void *context, int type,
-                void (*read_one)(void *), void *data);
+                bool (*read_one)(void *), void *data);
 void watch_close(struct watch *watch, int linger_ms);
 
 void watch_set(const struct watch *watch, int option, int value);
