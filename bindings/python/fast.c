@@ -20,8 +20,6 @@ long long PyLong_AsLongLong(py_object *number);
 py_object *Py_BuildValue(const char *format, ...);
 void Py_IncRef(py_object *object);
 
-enum { PY_METH_NOARGS = 4, PY_METH_O = 8 };
-
 static struct {
     void (*step)(uint64_t step);
     void (*heartbeat)(void);

@@ -25,7 +25,8 @@ struct py_allocator {
     void (*free)(void *context, void *block);
 };
 
-enum { PY_MEM_DOMAIN_RAW = 0, PY_METH_VARARGS = 1, PY_METH_KEYWORDS = 2, PY_FILE_INPUT = 257 };
+enum { PY_MEM_DOMAIN_RAW = 0, PY_FILE_INPUT = 257 };
+enum { PY_METH_VARARGS = 1, PY_METH_KEYWORDS = 2, PY_METH_NOARGS = 4, PY_METH_O = 8 };
 
 #define CPYTHON_FUNCTIONS(X)                                                                       \
     X(int, PyArg_ParseTuple, (py_object *, const char *, ...))                                     \
@@ -55,6 +56,7 @@ enum { PY_MEM_DOMAIN_RAW = 0, PY_METH_VARARGS = 1, PY_METH_KEYWORDS = 2, PY_FILE
     X(py_object *, Py_BuildValue, (const char *, ...))                                             \
     X(py_object *, Py_CompileString, (const char *, const char *, int))                            \
     X(void, Py_DecRef, (py_object *))                                                              \
+    X(void, Py_IncRef, (py_object *))                                                              \
     X(int, Py_IsInitialized, (void))
 
 extern struct cpython {
