@@ -2,9 +2,10 @@
  *
  * usage: agents HOST:PORT NODES FIRST COUNT
  * It is COUNT of a job's NODES, from rank FIRST. Each has eight instances of one rank, and
- * sends a heartbeat every second. For each byte on standard input, one instance fails.
- * Whenever all have been told to start, it prints when the last was told to stop and when
- * to start, in milliseconds of CLOCK_MONOTONIC. */
+ * sends a heartbeat every second and a ping every five. Whenever all have been told to start, it
+ * prints when the last was told to stop and when to start, in milliseconds of CLOCK_MONOTONIC.
+ * At an 'x' on standard input, one instance fails. At an 'a', each connection carries an hour's
+ * pings as fast as they are answered, and then it prints a line. */
 #include <signal.h>
 #include <stdio.h>
 #include <string.h>
@@ -23,6 +24,8 @@
 #define INSTANCES 8
 #define SLICES 100 /* of a second, over which the heartbeats are spread */
 #define PORTS 16
+#define PINGS_AN_HOUR 720
+#define PINGS_AT_ONCE 16
 
 struct agent {
     struct fleet *fleet;
@@ -31,6 +34,7 @@ struct agent {
     bool welcomed;
     bool running;
     int attempt;
+    int answers_due; /* while it ages */
     uint64_t steps;
     uint64_t last_event;
     char names[INSTANCES][24];
@@ -48,8 +52,8 @@ struct fleet {
     int connected;
     int welcomed;
     int running;
+    int aging;
     int slice;
-
     uint64_t stopped_ms;
 };
 
@@ -141,6 +145,22 @@ static void obey(struct agent *agent, const Wire__Order *order)
     }
 }
 
+static void send_pings(struct agent *agent, int count)
+{
+    for (int i = 0; i < count; i++) {
+        send_message(agent, WIRE_MESSAGE(PING, ping, &(Wire__Empty)WIRE__EMPTY__INIT));
+    }
+}
+
+static void age(struct agent *agent)
+{
+    if (agent->answers_due == 0 && --agent->fleet->aging == 0) {
+        puts("aged");
+    } else if (agent->answers_due > 0 && agent->answers_due % PINGS_AT_ONCE == 0) {
+        send_pings(agent, PINGS_AT_ONCE);
+    }
+}
+
 static bool read_one(void *data)
 {
     static uint8_t bytes[65536];
@@ -156,6 +176,9 @@ static bool read_one(void *data)
         agent->welcomed = true;
     } else if (message->body_case == WIRE__MESSAGE__BODY_ORDERS && message->orders->n_orders > 0) {
         obey(agent, message->orders->orders[0]);
+    } else if (message->body_case == WIRE__MESSAGE__BODY_PING && agent->answers_due > 0) {
+        agent->answers_due--;
+        age(agent);
     } else if (message->body_case == WIRE__MESSAGE__BODY_UNKNOWN ||
                message->body_case == WIRE__MESSAGE__BODY_REFUSAL) {
         fprintf(stderr, "agent %d was refused, or given up\n", agent->rank);
@@ -218,7 +241,7 @@ static void on_slice(evutil_socket_t fd, short what, void *data)
             send_heartbeat(agent);
         }
         if (agent->welcomed && agent->steps % 5 == (uint64_t)rank % 5) {
-            send_message(agent, WIRE_MESSAGE(PING, ping, &(Wire__Empty)WIRE__EMPTY__INIT));
+            send_pings(agent, 1);
         }
     }
 }
@@ -227,12 +250,19 @@ static void on_input(evutil_socket_t fd, short what, void *data)
 {
     (void)what;
     struct fleet *fleet = data;
-    if (read(fd, &(char){0}, 1) != 1) {
+    char word;
+    if (read(fd, &word, 1) != 1) {
         _exit(0);
     }
-
-    send_events(&fleet->agents[fleet->count / 2], WIRE__EVENT__KIND__EXITED,
-                WIRE__EVENT__KIND__NONE, true);
+    if (word == 'x') {
+        send_events(&fleet->agents[fleet->count / 2], WIRE__EVENT__KIND__EXITED,
+                    WIRE__EVENT__KIND__NONE, true);
+        return;
+    }
+    for (fleet->aging = 0; fleet->aging < fleet->count; fleet->aging++) {
+        fleet->agents[fleet->aging].answers_due = PINGS_AN_HOUR;
+        send_pings(&fleet->agents[fleet->aging], PINGS_AT_ONCE);
+    }
 }
 
 int main(int argc, char **argv)

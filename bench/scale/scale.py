@@ -22,6 +22,7 @@ SETTLE_S = 5
 QUIET_S = 20
 RESTARTS = 5
 FLAGS = "--enable-job-restart --max-num-of-job-restart=99 --enable-job-hang-detection"
+HUGE_PAGES = "GLIBC_TUNABLES=glibc.malloc.hugetlb=1"  # so that the agents take less of the machine
 
 Process = subprocess.Popen[str]
 
@@ -68,6 +69,15 @@ def restart(fleets: list[Process]) -> tuple[float, float]:
     return stopped - began, started - began
 
 
+def age(fleets: list[Process]) -> None:
+    """ZeroMQ's queues touch all their memory only once some 500 messages have passed each way."""
+    for fleet in fleets:
+        assert fleet.stdin and fleet.stdout
+        os.write(fleet.stdin.fileno(), b"a")
+        if fleet.stdout.readline() != "aged\n":
+            sys.exit("an agent was given up, or the job restarted")
+
+
 def spread(values: tuple[float, ...]) -> str:
     return f"{statistics.median(values):.2f} s ({min(values):.2f} to {max(values):.2f})"
 
@@ -84,19 +94,20 @@ def measure(build: Path, nodes: int, stack: contextlib.ExitStack) -> str:
         (first, min(NODES_PER_PROCESS, nodes - first))
         for first in range(0, nodes, NODES_PER_PROCESS)
     ]
-    fleets = [
-        stack.enter_context(running(build / "bench/agents", address, nodes, *share))
-        for share in shares
-    ]
+    agents = ("env", HUGE_PAGES, build / "bench/agents", address, nodes)
+    fleets = [stack.enter_context(running(*agents, *share)) for share in shares]
     joining = next_start(fleets)[1] - began
     time.sleep(SETTLE_S)
     before = cpu_seconds(coordinator.pid)
     time.sleep(QUIET_S)
     cores = (cpu_seconds(coordinator.pid) - before) / QUIET_S
     stops, starts = zip(*(restart(fleets) for _ in range(RESTARTS)), strict=True)
+    young_mib = peak_mib(coordinator.pid)
+    age(fleets)
     return (
         f"| {nodes * RANKS_PER_NODE:,} | {nodes:,} | {joining:.1f} s | {cores:.3f} "
-        f"| {peak_mib(coordinator.pid):.0f} MiB | {spread(stops)} | {spread(starts)} |"
+        f"| {spread(stops)} | {spread(starts)} "
+        f"| {young_mib:,.0f} MiB | {peak_mib(coordinator.pid):,.0f} MiB |"
     )
 
 
@@ -104,8 +115,8 @@ def main() -> None:
     if len(sys.argv) < 2:
         sys.exit(__doc__)
     os.environ["AIMASTER_TOKEN"] = secrets.token_hex()
-    print("| Ranks | Agents | All joined | Cores | Peak memory | Told to stop | Told to start |")
-    print("|---" * 7 + "|")
+    print("| Ranks | Agents | All joined | Cores | Told to stop | Told to start | Peak | Aged |")
+    print("|---" * 8 + "|")
     for nodes in [int(word) for word in sys.argv[2:]] or [1250, 12500]:
         with contextlib.ExitStack() as stack:
             print(measure(Path(sys.argv[1]), nodes, stack), flush=True)

@@ -1,4 +1,5 @@
 /* The event loop: time and messages go to the policy, and its actions go out. */
+#include <malloc.h>
 #include <signal.h>
 #include <sys/param.h>
 #include <sys/resource.h>
@@ -9,6 +10,10 @@
 /* For agents to hear that the job has ended, or for the nodes to be signalled too. */
 #define FAREWELL_MS SECONDS(2)
 #define SWEEP_MS 250
+
+/* Each commit of a large job takes blocks of many megabytes. Fresh from the kernel, they would
+ * cost it a fifth of its time in page faults. */
+#define LARGEST_REUSED_SIZE (32 * 1024 * 1024)
 
 static void finish(struct coordinator *self)
 {
@@ -320,6 +325,8 @@ int coordinator_run(const struct coordinator_config *config)
     struct rlimit files;
     getrlimit(RLIMIT_NOFILE, &files);
     setrlimit(RLIMIT_NOFILE, &(struct rlimit){files.rlim_max, files.rlim_max});
+    mallopt(M_MMAP_THRESHOLD, LARGEST_REUSED_SIZE);
+    mallopt(M_TRIM_THRESHOLD, 4 * LARGEST_REUSED_SIZE);
     struct coordinator self = coordinator_new(config);
     char *error = restore(&self);
     if (error) {

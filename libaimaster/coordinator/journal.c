@@ -12,6 +12,7 @@
 #include "policy/snapshot.h"
 
 #define APPLICATION_ID 0x41494d4a /* "AIMJ" */
+#define LARGE_JOB 10000           /* instances; each page of its megabytes is a system call */
 #define TEXT(number) #number
 #define NUMBER(number) TEXT(number)
 
@@ -169,7 +170,9 @@ static const char *create(struct journal *journal, const struct job *job,
     char *draft = alloc_printf("%s.new", journal->path);
     unlink(draft);
     bool ready =
-        connect_to(journal, draft, SQLITE_OPEN_CREATE) && execute(journal, SETTINGS("OFF"));
+        connect_to(journal, draft, SQLITE_OPEN_CREATE) &&
+        (job->instances.count < LARGE_JOB || execute(journal, "PRAGMA page_size = 65536")) &&
+        execute(journal, SETTINGS("OFF"));
     const char *trouble = ready ? transact(journal, schema, job, frame) : last_error(journal);
     disconnect(journal);
     trouble = trouble ? trouble : put_in_place(journal, draft);

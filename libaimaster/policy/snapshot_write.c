@@ -127,16 +127,31 @@ static void write_lists(struct obstack *arena, const struct job *from, Journal__
     }
 }
 
-/* Appends to `bytes`, and empties the arena. */
-static void pack(struct bytes *bytes, struct obstack *arena, const ProtobufCMessage *message)
+/* Appends a message of at most that size, and empties the arena. */
+static void pack(struct bytes *bytes, struct obstack *arena, const ProtobufCMessage *message,
+                 size_t most)
 {
-    bytes->data =
-        realloc(bytes->data, bytes->size + protobuf_c_message_get_packed_size(message) + 1);
+    bytes->data = realloc(bytes->data, bytes->size + most + 1);
     if (!bytes->data) {
         abort();
     }
     bytes->size += protobuf_c_message_pack(message, bytes->data + bytes->size);
     obstack_free(arena, NULL);
+}
+
+static struct bytes pack_alone(struct obstack *arena, const ProtobufCMessage *message)
+{
+    struct bytes bytes = {0};
+    pack(&bytes, arena, message, protobuf_c_message_get_packed_size(message));
+    return bytes;
+}
+
+/* The true size would take as long to find as to pack. All that is written of an instance is
+ * within these structs, and no field, with its tag, packs to over three times its size. */
+static size_t packed_size_bound(const struct instance *instance)
+{
+    return 3 * (sizeof *instance + sizeof(struct fault) +
+                instance->ranks.count * (sizeof(struct rank) + sizeof(struct fault)));
 }
 
 /* Messages that follow one another are read as one, and a slice stays in the cache. */
@@ -146,10 +161,12 @@ static void pack_instances(struct bytes *bytes, const struct job *job, size_t fi
     obstack_begin(arena, CHUNK_SIZE);
     NEW(to, Snapshot, snapshot);
     NEW_LIST(to->instances, SLICE);
+    size_t most = 0;
     for (size_t i = first; i < first + SLICE && i < job->instances.count; i++) {
         to->instances[to->n_instances++] = write_instance(arena, job->instances.items[i]);
+        most += packed_size_bound(job->instances.items[i]);
     }
-    pack(bytes, arena, &to->base);
+    pack(bytes, arena, &to->base, most);
 }
 
 struct bytes snapshot_of_job(const struct job *job)
@@ -166,8 +183,7 @@ struct bytes snapshot_of_job(const struct job *job)
     to->next_delay_ms = job->backoff.next_delay_ms;
     to->start_ms = job->backoff.start_ms;
     write_lists(arena, job, to);
-    struct bytes bytes = {0};
-    pack(&bytes, arena, &to->base);
+    struct bytes bytes = pack_alone(arena, &to->base);
     for (size_t first = 0; first < job->instances.count; first += SLICE) {
         pack_instances(&bytes, job, first);
     }
@@ -194,7 +210,5 @@ struct bytes snapshot_of_incident(const struct incident *incident)
         message->attempt = culprit->attempt;
         to->culprits[to->n_culprits++] = message;
     }
-    struct bytes bytes = {0};
-    pack(&bytes, arena, &to->base);
-    return bytes;
+    return pack_alone(arena, &to->base);
 }
