@@ -141,6 +141,7 @@ static const char *transact(struct journal *journal, const char *preamble, const
                 execute(journal, "COMMIT");
     const char *trouble = done ? NULL : last_error(journal);
     sqlite3_finalize(insert);
+    sqlite3_db_release_memory(journal->database); /* or old incidents would fill its cache */
     return trouble;
 }
 

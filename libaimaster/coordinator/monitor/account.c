@@ -226,7 +226,11 @@ void account_apply(struct account *account, json_t *event)
     if (event_has(event, "event", "message")) {
         keep(account->messages, event, MESSAGES_KEPT);
     } else if (!event_has(event, "event", "incident")) {
-        keep(account->events, event, EVENTS_KEPT);
+        char *text = json_dumps(event, JSON_COMPACT);
+        json_t *string = json_string(text);
+        keep(account->events, string, EVENTS_KEPT);
+        json_decref(string);
+        free(text);
     }
 }
 

@@ -61,7 +61,7 @@ struct account {
     json_t *categories[KINDS]; /* {category: incidents} */
     json_t *outages;           /* {instance that restarts alone: its restart event} */
     ARRAY(struct span) spans;  /* the latest, and likewise: */
-    json_t *events;
+    json_t *events;            /* each as a string of JSON, a sixth of its size as an object */
     json_t *incidents;
     json_t *messages;
 };

@@ -75,6 +75,11 @@ static json_t *describe_history(const struct snapshot *snapshot)
         json_array_append_new(
             spans, json_pack("[sI]", phase_name(span->phase), lines_integer(span->since_ms)));
     }
+    json_t *events = json_array();
+    for (size_t i = 0; i < json_array_size(account->events); i++) {
+        const char *text = json_string_value(json_array_get(account->events, i));
+        json_array_append_new(events, json_loads(text, 0, NULL));
+    }
     json_t *spent = json_object();
     for (enum phase phase = 0; phase < PHASE_ENDED; phase++) {
         json_int_t spent_ms = lines_integer(account_spent_ms(account, phase, snapshot->wall_ms));
@@ -84,9 +89,9 @@ static json_t *describe_history(const struct snapshot *snapshot)
     for (size_t cause = 0; cause < CAUSES; cause++) {
         alone += account->restarts[SCOPE_INSTANCE][cause];
     }
-    return json_pack("{sI so so so sO sO sO sI sI sI sf ss}", "instance_restarts",
+    return json_pack("{sI so so so so sO sO sI sI sI sf ss}", "instance_restarts",
                      lines_integer(alone), "points", points, "spent_ms", spent, "spans", spans,
-                     "events", account->events, "messages", account->messages, "incidents",
+                     "events", events, "messages", account->messages, "incidents",
                      account->incidents, "incident_count", lines_integer(account->incident_count),
                      "job_restarts", lines_integer(account->job_restarts), "started_ms",
                      lines_integer(account->started_ms), "goodput",
