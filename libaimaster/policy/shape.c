@@ -61,8 +61,11 @@ bool shape_find(const struct shape *shape, const char *instance, struct place *o
         if (strncmp(instance, role->name, length) == 0 && instance[length] == '-') {
             char *end;
             long index = strtol(instance + length + 1, &end, 10);
+            if (end == instance + length + 1 || *end || index < 0 || index >= role->count) {
+                return false;
+            }
             *out = (struct place){role, (int)index, first_rank + (int)index};
-            return end > instance + length + 1 && !*end && index >= 0 && index < role->count;
+            return true;
         }
         first_rank += role->count;
     }

@@ -22,7 +22,7 @@ from e2e.scenario import (
     trainer,
     with_disk,
 )
-from harness import AIMASTER, Job, alive, preload, read, wait_for
+from harness import AIMASTER, BUILD_DIR, Job, alive, preload, read, wait_for
 
 
 def test_our_own_coordinator_is_started_again_and_training_never_notices(sandbox):
@@ -229,6 +229,48 @@ def test_incidents_that_have_left_memory_are_in_the_report_and_in_a_journal_made
     assert (job.wait(), job.incidents[:50], len(job.incidents)) == (0, first, 51)
     assert "51 incidents" in messages(job)
     assert list(job.run_dir.glob(".*")) == []
+
+
+@pytest.mark.slow
+def test_a_job_of_10_000_ranks_is_restarted_and_then_resumed(sandbox):
+    flags = f"{RETRY} --node-timeout=1h"
+    job = sandbox.coordinator(flags)
+    line = [BUILD_DIR / "bench/agents", job.address, "1250", "0", "1250"]
+    keys, keyboard = os.pipe()
+    sandbox.spawn(line, stdin=keys)
+
+    def wait_attempt(attempt):
+        def states():
+            return [(i["attempt"], i["state"]) for i in job.report.get("instances", [])]
+
+        job.wait_for(lambda: states() == [(attempt, "Running")] * 10_000, f"attempt {attempt}")
+
+    wait_attempt(0)
+    os.write(keyboard, b"x")
+    wait_attempt(1)
+    job = sandbox.coordinator(flags, listen=kill(job))
+    job.wait_for(lambda: "resumed the job" in job.stderr, "the new coordinator")
+    assert list(job.instances("attempt").values()) == [1] * 10_000
+    assert (job.actions(), len(job.report["ranks"])) == (["restart_job"], 10_000)
+    os.close(keys)
+    os.close(keyboard)
+
+
+@pytest.mark.root
+def test_incidents_stay_in_memory_while_the_disk_is_full(sandbox):
+    script = """
+        [ $AIMASTER_INSTANCE = worker-0 ] && head -c 9M /dev/zero > disk/filler 2> full
+        until [ -s full ]; do sleep 0.05; done
+        [ $AIMASTER_ATTEMPT = 0 -a $AIMASTER_INSTANCE != worker-0 ] && exit 3
+        [ $AIMASTER_INSTANCE = worker-0 ] || exec touch again.$AIMASTER_INSTANCE
+        until [ "$(ls | grep -c again)" = 40 ]; do sleep 0.05; done
+        rm disk/filler
+    """
+    job_line = f'{AIMASTER} run --run-dir disk/run -n 41 {ASYNC} -- "$@"; cp disk/run/report.json .'
+    line = [*with_disk(sandbox, "size=8m"), *shell(job_line), "sh", *shell(script)]
+    job = Job(sandbox, line, sandbox.path)
+    assert (job.wait(), job.actions()) == (0, ["restart_instance"] * 40)
+    assert "cannot write" in messages(job)
 
 
 @pytest.mark.root
