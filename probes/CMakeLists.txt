@@ -1,11 +1,5 @@
-set(embedded errors.py hooks.py keras_fit.py pytorch.py startup.py tf.py tf_session.py
-    warm_record.py warm_standby.py warm_state.py warm_takeover.py)
-string(REPLACE ";" "," embedded_names "${embedded}")
-list(TRANSFORM embedded PREPEND python/)
-add_custom_command(OUTPUT python_sources.inc
-    COMMAND ${CMAKE_COMMAND} -DOUTPUT=python_sources.inc -DFILES=${embedded_names}
-            -P ${CMAKE_CURRENT_SOURCE_DIR}/python/embed.cmake
-    DEPENDS python/embed.cmake ${embedded} VERBATIM)
+include(python/sources.cmake)
+embed_python(errors.py hooks.py keras_fit.py pytorch.py startup.py tf.py tf_session.py)
 
 add_library(probes OBJECT
     gloo/gloo.c

@@ -34,6 +34,7 @@ struct agent_config {
     const char *run_dir;
     const char *preload;
     bool warm_restart;
+    bool fork_standbys;
     int gpus; /* that a check expects, or -1 */
     uint64_t check_timeout_ms;
     uint64_t patience_ms; /* for a coordinator that has yet to answer */

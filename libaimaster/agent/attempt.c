@@ -121,7 +121,8 @@ static bool is_keeper(const struct agent *agent, pid_t pid)
 {
     const struct attempt *attempt;
     DL_FOREACH (agent->attempts, attempt) {
-        if (attempt->keeper == pid || warm_keeper(attempt) == pid) {
+        if (attempt->keeper == pid || warm_keeper(attempt) == pid ||
+            warm_template_keeper(attempt) == pid) {
             return true;
         }
     }

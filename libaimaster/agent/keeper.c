@@ -110,6 +110,17 @@ static bool kill_children(void)
     }
 }
 
+/* Anything else on the socket is its end. */
+static bool lets_go(void)
+{
+    if (recv(SOCKET_FD, &(char){0}, 1, MSG_DONTWAIT) != 1) {
+        return false;
+    }
+    prctl(PR_SET_CHILD_SUBREAPER, 0);
+    tell(KEEPER_LETS_GO, 0);
+    return true;
+}
+
 static void watch(pid_t first)
 {
     sigset_t child;
@@ -127,24 +138,29 @@ static void watch(pid_t first)
             proc_signal_descendants(getpid(), SIGKILL);
         }
         stuck = poll(waits, killing ? 1 : 2, killing || waits[0].fd < 0 ? KILL_AGAIN_MS : -1) == 0;
-        killing |= waits[1].revents != 0;
+        killing = killing || (waits[1].revents != 0 && !lets_go());
         struct signalfd_siginfo signals[8];
         while (read(waits[0].fd, signals, sizeof signals) > 0) {
         }
     }
 }
 
-/* Every signal stays blocked: only SIGKILL ends a keeper before its time. */
-static _Noreturn void keep(const struct keeper_order *order, int socket)
+static void take_office(int socket, const char *instance)
 {
     setsid();
     prctl(PR_SET_CHILD_SUBREAPER, 1);
+    dup2(socket, SOCKET_FD);
+    closefrom(SOCKET_FD + 1);
+    self_retitle("aim-keeper", instance);
+}
+
+/* Every signal stays blocked: only SIGKILL ends a keeper before its time. */
+static _Noreturn void keep(const struct keeper_order *order, int socket)
+{
     dup2(open("/dev/null", O_RDONLY), STDIN_FILENO);
     dup2(order->output[0], STDOUT_FILENO);
     dup2(order->output[1], STDERR_FILENO);
-    dup2(socket, SOCKET_FD);
-    closefrom(SOCKET_FD + 1);
-    self_retitle("aim-keeper", order->instance);
+    take_office(socket, order->instance);
     pid_t first = fork();
     if (first == 0) {
         become_instance(order);
@@ -185,4 +201,24 @@ pid_t keeper_start(const struct keeper_order *order, int *socket)
     }
     errno = error;
     return pid;
+}
+
+void keeper_let_go(int socket)
+{
+    send(socket, "", 1, MSG_NOSIGNAL | MSG_DONTWAIT);
+}
+
+void keeper_adopt(int socket, pid_t first, const char *instance)
+{
+    sigset_t all;
+    sigfillset(&all);
+    sigprocmask(SIG_SETMASK, &all, NULL);
+    signal(SIGCHLD, SIG_DFL); /* an import may have ignored it, and there would be no status */
+    take_office(socket, instance);
+    tell(KEEPER_STARTED, first);
+    dprintf(STDOUT_FILENO, "go");
+    close(STDOUT_FILENO);
+    close(STDERR_FILENO);
+    watch(first);
+    _exit(0);
 }

@@ -17,9 +17,16 @@ struct keeper_order {
 
 /* One datagram on the socket. */
 struct keeper_news {
-    enum { KEEPER_STARTED, KEEPER_EXITED } kind;
+    enum { KEEPER_STARTED, KEEPER_EXITED, KEEPER_LETS_GO } kind;
     int value; /* the pid; the status as a shell gives it */
 };
 
 /* Returns the keeper's pid and sets *socket, or returns -1 with errno. */
 pid_t keeper_start(const struct keeper_order *order, int *socket);
+
+/* Asks it to let orphans pass to the agent from now on. It answers KEEPER_LETS_GO. */
+void keeper_let_go(int socket);
+
+/* Makes this process the keeper of a child that it has already. Standard output gets two bytes
+ * once the agent has been told. */
+_Noreturn void keeper_adopt(int socket, pid_t first, const char *instance);

@@ -7,6 +7,7 @@
 #include <unistd.h>
 
 #include "agent/agent.h"
+#include "agent/standby/adoption.h"
 #include "base/self.h"
 #include "cli/commands.h"
 #include "cli/explain.h"
@@ -155,6 +156,9 @@ int main(int argc, char **argv)
     }
     if (strcmp(name, "agent") == 0) {
         return agent_command(argv[2]);
+    }
+    if (strcmp(name, "keeper") == 0 && argc == 5) {
+        return adoption_keep(argv[2], (pid_t)strtol(argv[3], NULL, 10), argv[4]);
     }
     const struct command_row *nearest = commands;
     for (const struct command_row *row = commands; row < commands + COUNT_OF(commands); row++) {

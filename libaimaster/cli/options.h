@@ -40,6 +40,7 @@ struct options {
     char *on_event;
     bool per_rank_metrics;
     bool warm_restart;
+    bool fork_standbys;
     bool watch;
     int gpus; /* -1 unless given */
     uint64_t check_timeout_ms;

@@ -97,6 +97,7 @@ static int run_node(struct options *options, struct plan *plan)
                                .run_dir = site.run_dir.path,
                                .preload = preload,
                                .warm_restart = options->warm_restart,
+                               .fork_standbys = options->fork_standbys,
                                .gpus = options->gpus,
                                .check_timeout_ms = options->check_timeout_ms,
                                .patience_ms = options->rules.restart_timeout_ms,

@@ -32,6 +32,8 @@ const struct option_row option_table[] = {
      "A coordinator that is already running"},
     {"--warm-restart", NULL, COMMAND_RUN, KIND_BOOLEAN, AT(warm_restart), NULL, NULL,
      "Keep a standby with the imports done for each Python instance"},
+    {"--fork-standbys", NULL, COMMAND_RUN, KIND_BOOLEAN, AT(fork_standbys), NULL, "True",
+     "Import once and fork each standby from that, where that is safe"},
     {"--http", NULL, HOSTS, KIND_ADDRESS, AT(http), "HOST:PORT", NULL,
      "Serve the status page and metrics there; port 0 picks a free one"},
     {"--per-rank-metrics", NULL, HOSTS, KIND_BOOLEAN, AT(per_rank_metrics), NULL, NULL,

@@ -2,10 +2,14 @@
 
 #include "../gloo/gloo.h"
 #include "worker/progress.h"
+#include "worker/ptracer.h"
 #include "worker/rank.h"
 
+#include <signal.h>
 #include <stdio.h>
 #include <string.h>
+#include <sys/prctl.h>
+#include <sys/syscall.h>
 #include <unistd.h>
 
 static const struct {
@@ -154,6 +158,33 @@ static py_object *variable(py_object *module, py_object *args)
     return py.Py_BuildValue("y", item ? *item : NULL);
 }
 
+/* What a keeper does for its child, and a fork does not inherit. */
+static py_object *become_instance(py_object *module, py_object *args)
+{
+    (void)module;
+    int agent;
+    if (!py.PyArg_ParseTuple(args, "i", &agent)) {
+        return NULL;
+    }
+    ptracer_allow(agent);
+    setsid();
+    prctl(PR_SET_PDEATHSIG, SIGKILL, 0UL, 0UL, 0UL);
+    return none();
+}
+
+static py_object *use_huge_pages(py_object *module, py_object *args)
+{
+    (void)module;
+    enum { COLLAPSE = 25 }; /* MADV_COLLAPSE, which Linux before 6.1 refuses */
+    unsigned long start;
+    unsigned long size;
+    if (!py.PyArg_ParseTuple(args, "kk", &start, &size)) {
+        return NULL;
+    }
+    syscall(SYS_madvise, start, size, COLLAPSE);
+    return none();
+}
+
 static py_object *count_steps(py_object *module, py_object *args)
 {
     (void)module;
@@ -240,13 +271,10 @@ py_object *native_module(void)
 #name, (void (*)(void))(name), PY_METH_VARARGS, NULL                                       \
     }
     static const struct py_method methods[] = {
-        METHOD(activity),    METHOD(attach),
-        METHOD(begin_group), METHOD(end_group),
-        METHOD(code),        METHOD(count_steps),
-        METHOD(finish),      METHOD(is_rank),
-        METHOD(observed),    METHOD(raised),
-        METHOD(set_serving), METHOD(has_stepped),
-        METHOD(variable),    {0},
+        METHOD(activity), METHOD(attach),          METHOD(begin_group),    METHOD(end_group),
+        METHOD(code),     METHOD(count_steps),     METHOD(finish),         METHOD(is_rank),
+        METHOD(observed), METHOD(raised),          METHOD(set_serving),    METHOD(has_stepped),
+        METHOD(variable), METHOD(become_instance), METHOD(use_huge_pages), {0},
     };
     py_object *module = py.PyModule_New("aimaster");
     if (module && py.PyModule_AddFunctions(module, methods) != 0) {

@@ -12,13 +12,15 @@ if TYPE_CHECKING:
     import native
 
 namespaces: "dict[str, dict[str, Any]]" = {"startup.py": globals()}
+agents_sources: "dict[str, str]" = {}
 
 
 def load(file: str) -> "dict[str, Any]":
     """The namespace of an embedded file. All but hooks.py start with what it defines."""
     if file not in namespaces:
         namespace = dict(globals() if file == "hooks.py" else load("hooks.py"))
-        exec(native.code(file), namespace)
+        text = agents_sources.get(file)
+        exec(compile(text, f"<aimaster {file}>", "exec") if text else native.code(file), namespace)
         namespaces[file] = namespace
     return namespaces[file]
 
@@ -63,4 +65,9 @@ def on_excepthook(_hook: object, _kind: object, error: BaseException, traceback:
 
 def start_warm_restart(event: str, args: "tuple[str, ...]") -> None:
     """`event` is the audit event that is about to run the host's code."""
+    import os
+
+    with open(os.environ["AIMASTER_LEDGER"].split()[3], "rb") as sources:
+        parts = sources.read().decode().split("\0")
+    agents_sources.update(zip(parts[::2], parts[1::2]))
     load("warm_record.py")["main"](event, args[0] if args else "")

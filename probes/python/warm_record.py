@@ -2,9 +2,13 @@
 
 It covers the main thread, up to the first step. Its records are:
     ("import", module, overlay)   a library's import that no other library asked for, and what the
-                                  script had changed of the setting by then
+                                  script had changed of the setting by then. A module's last such
+                                  record gives its place
     ("origin", module, file)      where that import was found
     ("used", module, names)       the shared state that the script had changed by then
+    ("asked", module, None)       the user's code itself has asked for that import
+    ("awaited", module, None)     such an import was done ahead for this attempt
+    ("reached", module, None)     and the script has come to it
     ("file", path, signature)     the user's code that has run
 """
 
@@ -15,6 +19,7 @@ from _thread import get_ident
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from collections.abc import Callable
     from typing import Any
 
     import native
@@ -23,6 +28,7 @@ if TYPE_CHECKING:
     from warm_state import (
         Channels,
         Setting,
+        callers,
         changed_shared,
         difference,
         is_installed,
@@ -57,6 +63,12 @@ class Owner:
         if self.directory and spec.origin.startswith(self.directory):
             return not is_installed("/" + spec.origin[len(self.directory) :])
         return not is_installed(spec.origin)
+
+    def is_asking(self) -> bool:
+        """Whether the import in hand is the user's, rather than one that a library has put off."""
+        scope = next((each for each, _ in callers() if each.get("__name__") != "importlib"), {})
+        spec = scope.get("__spec__")
+        return self.owns(spec) if spec else scope.get("__name__") == "__main__"
 
 
 class Tracker:
@@ -104,6 +116,8 @@ class Recorder:
         self.objection: str | None = None
         # For each library's import under way, those inside it that have succeeded.
         self.stack: list[list[str]] = []
+        self.asked = False
+        self.after_asked: Callable[[], object] = int
 
     def start(self) -> None:
         importlib: Any = sys.modules["_frozen_importlib"]
@@ -136,6 +150,9 @@ class Recorder:
                 self.overlay = self.tracker.begin()
                 self.channels.ledger.add("origin", spec.name, spec.origin)
                 self.channels.ledger.add("used", spec.name, self.tracker.used)
+                self.asked = self.owner.is_asking()
+                if self.asked:
+                    self.channels.ledger.add("asked", spec.name, None)
                 self.objection = None
                 self.stack.append([])
             elif spec.has_location:
@@ -162,6 +179,8 @@ class Recorder:
                 if objection:
                     self.channels.bans.add(name, objection)
                 self.channels.ledger.add("import", name, self.overlay)
+        if self.asked:
+            self.after_asked()
 
 
 def main(event: str, target: str) -> None:
@@ -169,7 +188,7 @@ def main(event: str, target: str) -> None:
     channels = Channels(os.environ.pop("AIMASTER_LEDGER"))
     owner = Owner(event, target)
     if "AIMASTER_STANDBY" in os.environ:
-        load("warm_standby.py")["stand_by"](channels, owner, os.environ.pop("AIMASTER_STANDBY"))
+        load("warm_wait.py")["stand_by"](channels, owner, os.environ.pop("AIMASTER_STANDBY"))
     elif event in ("cpython.run_file", "cpython.run_module"):
         channels.ledger.write(b"", os.O_TRUNC)
         recorder = Recorder(channels, owner)

@@ -1,4 +1,4 @@
-"""Warm restart: the standby's wait.
+"""Warm restart: the standby's imports.
 
 A standby is the instance's own command, held just before Python opens the script. So argv,
 __main__, tracebacks and the exit status need no imitating. It repeats the imports of the ledger,
@@ -6,7 +6,6 @@ each in the setting that it had there, and keeps what each one read and did for 
 """
 
 import _signal  # type: ignore[import-not-found]
-import gc
 import os
 import sys
 
@@ -17,29 +16,33 @@ if TYPE_CHECKING:
     import native
     from hooks import Args
     from startup import load
+    from warm_reads import Reads
     from warm_record import Owner, Tracker
     from warm_state import (
+        DIRECTORY,
+        VARIABLE_KINDS,
         AgentFile,
         Channels,
         Setting,
         adopt_setting,
+        change_setting,
         children,
         descriptors,
+        is_installed,
         is_standard,
         merged,
+        read_file,
         read_setting,
         signature,
     )
 else:
-    globals().update(load("warm_record.py"))
+    globals().update(load("warm_record.py"), Reads=load("warm_reads.py")["Reads"])
 
 # What would make a context on a GPU: a module, and a function of it.
 GPU_CALLS = {"torch._C": "_cuda_init"}
 
-
-def read_file(path: str) -> bytes:
-    with open(path, "rb") as file:
-        return file.read()
+# Ours, which the script does not see.
+HIDDEN = (b"AIMASTER_LEDGER", b"AIMASTER_STANDBY")
 
 
 def warning_filters() -> "list[Any]":
@@ -47,12 +50,39 @@ def warning_filters() -> "list[Any]":
     return filters
 
 
+def names_in(directory: str) -> "set[str]":
+    """The modules that it may hold."""
+    try:
+        return {name.partition(".")[0] for name in os.listdir(directory or ".")}
+    except OSError:
+        return set()
+
+
+def search_path(imports: "list[Import]") -> "set[str]":
+    return {
+        os.path.join(entry.setting[DIRECTORY], name)
+        for entry in imports
+        for kind, name in entry.setting
+        if kind == "sys.path"
+    }
+
+
+def find_shadows(imports: "list[Import]") -> "set[str]":
+    """The user's files that bear the name of something imported."""
+    packages = {
+        name.partition(".")[0] for entry in imports for name in (entry.name, *entry.modules)
+    }
+    own = [entry for entry in search_path(imports) if not is_installed(entry + "/")]
+    return {f"{entry}/{name}" for entry in own for name in names_in(entry) & packages}
+
+
 class Import:
     """One import that was done ahead."""
 
-    def __init__(self, name: str, overlay: "Setting") -> None:
+    def __init__(self, name: str, overlay: "Setting", asked: bool) -> None:
         self.name = name
         self.overlay = overlay
+        self.asked = asked  # by the user's code
         self.setting: Setting = {}
         self.modules: list[str] = []  # those that are not the standard library's
         self.native = False
@@ -61,45 +91,6 @@ class Import:
         self.claims: dict[str, tuple[object, object]] = {}  # of shared state: before and after
         self.filters: list[tuple[bool, Any]] = []  # of warnings, and whether each was appended
         self.output = [b"", b""]
-
-
-class Reads:
-    """Finds the variables that imports depend on.
-
-    Going through all of os.environ, as to start a subprocess, is no dependence unless the value
-    is kept. Such a read is known by its key, which is the very object that the iteration gave.
-    """
-
-    def __init__(self) -> None:
-        self.names: set[str] = set()
-        self.keys: dict[int, object] = {}
-        self.copies: list[tuple[set[str], str, object]] = []
-        self.kind = vars(os)["_Environ"]
-        self.get, self.iterate = self.kind.__getitem__, self.kind.__iter__
-
-        def get(environ: object, key: "Any") -> object:
-            if id(key) not in self.keys:
-                self.names.add(os.fsdecode(key))
-                return self.get(environ, key)
-            value = self.get(environ, key)
-            self.copies.append((self.names, os.fsdecode(key), value))
-            return value
-
-        def iterate(environ: object) -> object:
-            keys = list(self.iterate(environ))
-            self.keys.update((id(key), key) for key in keys)
-            return iter(keys)
-
-        self.kind.__getitem__, self.kind.__iter__ = get, iterate
-
-    def close(self) -> None:
-        self.kind.__getitem__, self.kind.__iter__ = self.get, self.iterate
-        if self.copies:
-            gc.collect()
-        unkept = ("", "", object())
-        for copy in self.copies:
-            if sys.getrefcount(copy[2]) > sys.getrefcount(unkept[2]):
-                copy[0].add(copy[1])
 
 
 class Standby:
@@ -121,6 +112,43 @@ class Standby:
         self.files: dict[str, object] = {}
         self.tracker = Tracker()
         self.current: Import | None = None
+        self.shadows: set[str] = set()
+        self.directories: list[str] = []  # that imports made, and an earlier fork may have removed
+        self.renewed: Setting = {}  # the variables that the agent has changed since the launch
+        self.set_oom_score(b"1000")
+        self.greeting = take_output()
+        importlib: Any = sys.modules["_frozen_importlib"]
+        # A module that is loaded by its path comes to the first of these too.
+        make_module, load_module = importlib._init_module_attrs, importlib._load_unlocked
+        importlib._init_module_attrs = native.observed(make_module, self.before_load, None, None)
+        importlib._load_unlocked = native.observed(load_module, None, self.after_load, None)
+
+    def await_order(self, *note: str) -> "list[bytes]":
+        """Sends any note once it listens. The order is empty if we are not wanted."""
+        text = b""
+        with open(self.variable.split()[1], "rb", buffering=0) as pipe:
+            if note:
+                self.channels.note(*note)
+            while not text.endswith(b"\0\0"):
+                more = pipe.read(1 << 16)
+                if not more:
+                    return []
+                text += more
+        return text.split(b"\0")[:-2]
+
+    def take_variables(self, variables: "list[bytes]") -> None:
+        changes: Setting = {}
+        for variable in variables:
+            name, is_set, value = variable.partition(b"=")
+            self.environment[name] = value
+            if not is_set:
+                del self.environment[name]
+            for kind in () if name in HIDDEN else VARIABLE_KINDS:
+                changes[kind, os.fsdecode(name)] = self.environment.get(name)
+        change_setting(changes)
+        self.renewed.update(changes)
+        self.launch = merged(self.launch, changes)
+        self.tracker.baseline = merged(self.tracker.baseline, changes)
 
     def start_again(self, environment: "dict[bytes, bytes]") -> "NoReturn":
         """Nothing less than a new process image forgets an import."""
@@ -207,33 +235,50 @@ class Standby:
         self.imports.append(entry)
 
     def warm(self, ledger: "AgentFile") -> "str | None":
-        """Returns what has cut it short, if anything."""
-        self.set_oom_score(b"1000")
-        self.greeting = take_output()
+        """Does those of the ledger's imports that are not done. Returns what has cut it short."""
         records = ledger.records()
-        self.own_files = {path: mark for kind, path, mark in records if kind == "file"}
-        self.origins = {name: file for kind, name, file in records if kind == "origin"}
-        used = {name: names for kind, name, names in records if kind == "used"}
+
+        def table(wanted: str) -> "dict[str, Any]":
+            return {name: value for kind, name, value in records if kind == wanted}
+
+        self.own_files, self.origins, used, asked = map(table, ("file", "origin", "used", "asked"))
+        self.skipped = sorted(set(table("awaited")) - set(table("reached")))
+        if any(entry.name in self.skipped for entry in self.imports):
+            self.start_again(self.environment)
+        left_out = tuple(f"{name}." for name in self.skipped)
         bans = dict(self.channels.bans.records())
-        importlib: Any = sys.modules["_frozen_importlib"]
-        # A module that is loaded by its path comes to the first of these too.
-        make_module, load_module = importlib._init_module_attrs, importlib._load_unlocked
-        importlib._init_module_attrs = native.observed(make_module, self.before_load, None, None)
-        importlib._load_unlocked = native.observed(load_module, None, self.after_load, None)
+        done = len(self.imports)
         reads = Reads()
         obstacle = None
-        for kind, name, overlay in records:
-            if kind == "import" and name in bans:
+        places = {name: at for at, (kind, name, _) in enumerate(records) if kind == "import"}
+        for _, name, overlay in (records[at] for at in sorted(places.values())):
+            if name in bans:
                 obstacle = f"`import {name}` {bans[name]}"
                 break
-            if kind == "import" and name not in sys.modules:
-                entry = Import(name, overlay)
-                reads.names = entry.reads
+            if name not in sys.modules and not f"{name}.".startswith(left_out):
+                entry = Import(name, overlay, name in asked)
+                reads.names, reads.set_by_script = entry.reads, {name for _, name in overlay}
                 self.tracker.used = used.get(name, set())
                 self.import_ahead(entry)
         reads.names = set()
         reads.close()
+        self.shadows |= find_shadows(self.imports[done:])
+        for directory in search_path(self.imports[done:]):
+            if is_installed(directory + "/"):
+                self.files.setdefault(directory, signature(directory))
+        self.imports.sort(key=lambda entry: places.get(entry.name, 0))
         return obstacle
+
+
+def take_pipes(paths: "list[bytes]") -> None:
+    """Also in place of any copy that a library has made of the old ones."""
+    files = descriptors()
+    for standard, path in enumerate(paths, 1):
+        pipe = os.open(path, os.O_WRONLY)
+        for number, file in files.items():
+            if file == files[standard]:
+                os.dup2(pipe, number, os.get_inheritable(number))
+        os.close(pipe)
 
 
 def take_output() -> "list[bytes]":
@@ -245,33 +290,3 @@ def take_output() -> "list[bytes]":
         with open(pipe, "rb", buffering=0) as file:
             output.append(file.readall() or b"")
     return output
-
-
-def wait_for_order(standby: Standby) -> "list[bytes]":
-    """Empty if we are not wanted."""
-    ledger, orders = standby.variable.split()
-    obstacle = standby.warm(AgentFile(ledger))
-    count = sum(len(entry.modules) for entry in standby.imports)
-    if obstacle and count == 0:
-        standby.channels.note("declined", obstacle)
-        return []
-    takeover = load("warm_takeover.py")["Takeover"](standby)
-    gc.collect()  # now, rather than in the attempt's first step
-    resident_mib = int(read_file("/proc/self/statm").split()[1]) * os.sysconf("SC_PAGESIZE") >> 20
-    summary = f"{count} module{'s' * (count != 1)}, {resident_mib} MiB"
-    with open(orders, "rb") as pipe:
-        standby.channels.note("ready", summary + (f"; it ends where {obstacle}" * bool(obstacle)))
-        order = pipe.read().split(b"\0")[:-1]
-    if order:
-        takeover.begin(order)
-    return order
-
-
-def stand_by(channels: "Channels", owner: "Owner", variable: str) -> None:
-    """Returns, and so lets the script run, only once this process is an attempt."""
-    try:
-        if wait_for_order(Standby(channels, owner, variable)):
-            return
-    except Exception as error:
-        channels.note("declined", f"its standby failed ({type(error).__name__}: {error})")
-    os._exit(1)

@@ -1,13 +1,14 @@
 """Warm restart: the state of a process that an import may depend on, or change."""
 
 import _signal  # type: ignore[import-not-found]
+import _thread
 import marshal
 import os
 import sys
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Callable, Iterable
+    from collections.abc import Callable, Iterable, Iterator
     from typing import Any
 
     import native
@@ -23,6 +24,11 @@ VARIABLE_KINDS = ("os.environ", "environ")
 DIRECTORY = ("process", "the working directory")
 AFFINITY = ("process", "the CPU affinity")
 ARGUMENTS = ("process", "sys.argv")
+
+
+def read_file(path: str) -> bytes:
+    with open(path, "rb") as file:
+        return file.read()
 
 
 def python_variables() -> "dict[bytes, bytes]":
@@ -188,6 +194,8 @@ def read_footprint() -> "set[tuple[str, object]]":
             deeds.add(("keeps a socket open", None))
         elif is_written(number, file):
             deeds.add(("keeps a file open for writing", number))
+    if _thread._count():  # As with a socket, the first may start more.
+        deeds.add(("starts a thread", None))
     if native.is_rank():
         deeds.add(("joins the job", None))
     return deeds
@@ -201,6 +209,15 @@ def is_standard(spec: "Any") -> bool:
     if not spec.has_location:
         return spec.origin in ("built-in", "frozen")
     return spec.origin.startswith(STANDARD_LIBRARY) and not is_installed(spec.origin)
+
+
+def callers() -> "Iterator[tuple[dict[str, Any], str]]":
+    """The globals and the function of each frame, innermost first, but for importlib's and ours."""
+    frame: Any = sys._getframe()
+    while frame:
+        if not frame.f_code.co_filename.startswith(("<aimaster ", "<frozen importlib.")):
+            yield frame.f_globals, frame.f_code.co_name
+        frame = frame.f_back
 
 
 def signature(file: str) -> object:
@@ -243,7 +260,10 @@ class Channels:
     """The files that agent/standby/ledger.h describes."""
 
     def __init__(self, variable: str) -> None:
-        self.notes, self.ledger, self.bans = map(AgentFile, variable.split())
+        self.switch(variable)
+
+    def switch(self, variable: str) -> None:
+        self.notes, self.ledger, self.bans = map(AgentFile, variable.split()[:3])
 
     def note(self, kind: str, text: str = "") -> None:
         line = f"{kind} {' '.join(text.split())[:900]}\n"

@@ -17,18 +17,15 @@ if TYPE_CHECKING:
     from hooks import Args, Keywords, argument
     from startup import guarded, load
     from warm_record import Recorder
-    from warm_standby import Import, Standby, warning_filters
+    from warm_standby import Import, Standby, find_shadows, take_pipes, warning_filters
     from warm_state import (
-        DIRECTORY,
         VARIABLE_KINDS,
         Key,
         Setting,
         adopt_setting,
         change_setting,
         describe,
-        descriptors,
         difference,
-        is_installed,
         merged,
         read_setting,
         read_shared,
@@ -45,14 +42,6 @@ NATIVE_PREFIXES = (
 )
 
 
-def names_in(directory: str) -> "set[str]":
-    """The modules that it may hold."""
-    try:
-        return {name.partition(".")[0] for name in os.listdir(directory or ".")}
-    except OSError:
-        return set()
-
-
 def show(output: "list[bytes]") -> None:
     for number, data in enumerate(output, 1):
         if data:
@@ -66,6 +55,12 @@ def filters_changed() -> None:
         warnings._filters_mutated()
 
 
+def is_awaited(entry: "Import") -> bool:
+    """Only for these is it sure that the script would come to them. A library that has put an
+    import off may now find it done, and never ask."""
+    return entry.asked and bool(entry.modules)
+
+
 class Takeover:
     def __init__(self, standby: "Standby") -> None:
         """All that can be done before the order comes."""
@@ -74,22 +69,19 @@ class Takeover:
         self.unchecked = {entry.name: entry for entry in standby.imports}
         self.triggers = {name: entry for entry in standby.imports for name in entry.modules}
         self.triggers.update(self.unchecked)
-        self.renewed: Setting = {}
+        self.renewed = standby.renewed
         self.pid = os.getpid()
+        self.settled = False
         self.rewind()
-        self.packages = {name.partition(".")[0] for name in self.triggers}
-        self.path = {
-            os.path.join(entry.setting[DIRECTORY], name)
-            for entry in standby.imports
-            for kind, name in entry.setting
-            if kind == "sys.path"
-        }
-        self.shadows = self.find_shadows()
-        for directory in self.path:
-            if is_installed(directory + "/"):
-                standby.files[directory] = signature(directory)
+        self.note_pending()
         for entry in standby.imports:
-            standby.channels.ledger.add("import", entry.name, entry.overlay)
+            for kind in ("asked", "awaited") if is_awaited(entry) else ():
+                standby.channels.ledger.add(kind, entry.name, None)
+
+    def note_pending(self) -> None:
+        """Again after each import that is new in this attempt, so that it comes before them."""
+        for entry in self.pending:
+            self.standby.channels.ledger.add("import", entry.name, entry.overlay)
 
     def rewind(self) -> None:
         adopt_setting(self.standby.launch)
@@ -101,16 +93,11 @@ class Takeover:
             warning_filters()[:] = [item for item in warning_filters() if item not in added]
         filters_changed()
 
-    def find_shadows(self) -> "set[str]":
-        """The user's files that bear the name of something imported."""
-        own = [entry for entry in self.path if not is_installed(entry + "/")]
-        return {f"{entry}/{name}" for entry in own for name in names_in(entry) & self.packages}
-
     def begin(self, order: "list[bytes]") -> None:
         """The order holds the attempt's two pipes, and then the variables that differ."""
-        self.take_variables(order[2:])
+        self.standby.take_variables(order[2:])
         try:
-            self.take_pipes(order[:2])
+            take_pipes(order[:2])
             reason = self.find_change()
             if reason:
                 self.start_cold(reason)
@@ -118,38 +105,17 @@ class Takeover:
         except Exception as error:
             self.start_cold(f"its standby failed ({type(error).__name__}: {error})")
 
-    def take_variables(self, variables: "list[bytes]") -> None:
-        environment = self.standby.environment
-        for variable in variables:
-            name, is_set, value = variable.partition(b"=")
-            environment[name] = value
-            if not is_set:
-                del environment[name]
-            for kind in VARIABLE_KINDS:
-                self.renewed[kind, os.fsdecode(name)] = environment.get(name)
-        change_setting(self.renewed)
-        self.standby.launch = merged(self.standby.launch, self.renewed)
-
-    def take_pipes(self, paths: "list[bytes]") -> None:
-        """Also in place of any copy that a library has made of the old ones."""
-        files = descriptors()
-        for standard, path in enumerate(paths, 1):
-            pipe = os.open(path, os.O_WRONLY)
-            for number, file in files.items():
-                if file == files[standard]:
-                    os.dup2(pipe, number, os.get_inheritable(number))
-            os.close(pipe)
-
     def find_change(self) -> "str | None":
         """What is known to be different before any of the script has run."""
         for entry in self.pending:
-            for key in self.renewed:
-                if key[1] in entry.reads and key not in entry.overlay:
+            for key, value in self.renewed.items():
+                is_stale = entry.setting.get(key) != value and key not in entry.overlay
+                if is_stale and key[1] in entry.reads:
                     return self.ban(entry, f"reads {key[1]}, which changes with each attempt")
         for path, mark in {**self.standby.own_files, **self.standby.files}.items():
             if signature(path) != mark:
                 return f"{path} has changed"
-        for path in self.find_shadows() - self.shadows:
+        for path in find_shadows(self.pending) - self.standby.shadows:
             return f"{path} is new, and may hide an installed module"
         return None
 
@@ -164,11 +130,14 @@ class Takeover:
     def watch(self) -> None:
         standby = self.standby
         standby.set_oom_score(standby.oom_score)
+        for directory in standby.directories:
+            os.makedirs(directory, 0o700, exist_ok=True)
         for finder in list(sys.path_importer_cache.values()):
             getattr(finder, "invalidate_caches", int)()
         self.recorder = Recorder(standby.channels, standby.owner)
         for path in standby.own_files:
             standby.channels.ledger.add("file", path, standby.own_files[path])
+        self.recorder.after_asked = self.note_pending
         self.recorder.start()
         importlib: Any = sys.modules["_frozen_importlib"]
         self.watched = []
@@ -183,20 +152,22 @@ class Takeover:
         standby.channels.note("warm")
         show(standby.greeting)
 
-    def stop_watching(self) -> None:
-        """An import that the script has not come to yields to whatever the script has done."""
-        self.triggers = {}
-        while self.pending:
-            entry = self.pending[0]
+    def settle(self) -> None:
+        """An import that the script has not come to yields to whatever the script has done. One
+        that it has skipped stays without effect, so we go on watching for any that has one."""
+        for entry in [entry for entry in self.pending if not is_awaited(entry)]:
             for key in difference(entry.setting, read_setting()):
                 entry.effects.pop(key, None)
             for name, state in read_shared(entry.claims).items():
                 if state != entry.claims[name][0]:
                     del entry.claims[name]
             self.replay(entry)
-        for module, name, function, ours in self.watched:
-            if getattr(module, name) is ours:
-                setattr(module, name, function)
+        self.settled = True
+        if not any(e.effects or e.claims or e.filters or any(e.output) for e in self.pending):
+            self.triggers = {}
+            for module, name, function, ours in self.watched:
+                if getattr(module, name) is ours:
+                    setattr(module, name, function)
 
     def on_statement(self, args: "Args", kwargs: "Keywords") -> None:
         name, level = argument(args, kwargs, 0, "name"), argument(args, kwargs, 4, "level")
@@ -211,22 +182,46 @@ class Takeover:
             name = f"{package.rsplit('.', level - 1)[0]}.{name}".rstrip(".")
         parts = name.split(".")
         names = [".".join(parts[: count + 1]) for count in range(len(parts))]
-        for each in names + [f"{name}.{member}" for member in members]:
+        names += [f"{name}.{member}" for member in members]
+        reached = False
+        for each in names:
             entry = self.triggers.get(each)
             if entry and self.unchecked.pop(entry.name, None):
-                self.reach(entry)
-        if native.has_stepped() or not self.unchecked:
-            self.stop_watching()
+                self.reach(entry, entry.name in names)
+                reached = True
+        if (reached or not self.settled) and (native.has_stepped() or not self.unchecked):
+            self.settle()
 
-    def reach(self, entry: "Import") -> None:
-        """A library may rest on any that came before it, even if the script now skips that."""
+    def reach(self, entry: "Import", by_name: bool) -> None:
+        """A library may rest on any that came before it."""
         if entry.modules and entry in self.pending:
             for earlier in self.pending[: self.pending.index(entry)]:
-                self.check(earlier, entry.setting)
-                self.replay(earlier)
+                if not is_awaited(earlier):
+                    self.check(earlier, entry.setting)
+                    self.replay(earlier)
+                elif is_awaited(entry):
+                    self.skip(earlier)
+        if is_awaited(entry) and by_name:
+            self.standby.channels.ledger.add("reached", entry.name, None)
+        elif is_awaited(entry):
+            self.skip(entry)
         self.check(entry, entry.setting)
         if entry in self.pending:
             self.replay(entry)
+
+    def skip(self, entry: "Import") -> None:
+        """It may have patched another library. Once this rank has met its peers, that doubt is not
+        enough to start again, and its next standby tells of it."""
+        if os.getpid() == self.pid and not native.is_rank():
+            self.start_without(entry)
+
+    def start_without(self, entry: "Import") -> "NoReturn":
+        """A script that looks in sys.modules first would skip it at every warm start."""
+        bans, mark = self.standby.channels.bans, f"{entry.name} was skipped"
+        if mark in dict(bans.records()):
+            self.start_over(self.ban(entry, "is skipped by warm starts again and again"))
+        bans.add(mark, "")
+        self.start_over(f"it skips `import {entry.name}`, which was done ahead")
 
     def matters(self, entry: "Import", key: "Key") -> bool:
         """What native code reads cannot be seen, so any variable may matter to it. But once this
@@ -239,20 +234,23 @@ class Takeover:
         return bool(entry.modules) and entry.native and suspect and key not in self.renewed
 
     def check(self, entry: "Import", also_right: "Setting") -> None:
-        if os.getpid() != self.pid:
+        """Steps are never taken twice."""
+        if os.getpid() != self.pid or native.has_stepped():
             return
         setting = read_setting()
         replayed = entry not in self.pending
         for key, value in difference(entry.setting, setting).items():
             explained = value == also_right.get(key) or (replayed and key in entry.effects)
             if not explained and self.matters(entry, key):
-                self.start_over(entry, f"follows a change to {describe(key)} that varies")
+                for other in filter(is_awaited, self.pending):
+                    if other is not entry and key in other.effects:
+                        self.start_without(other)
+                self.start_over(self.ban(entry, f"follows a change to {describe(key)} that varies"))
         for name, state in read_shared(() if replayed else entry.claims).items():
             if state != entry.claims[name][0]:
-                self.start_over(entry, f"changes {name} after the script has")
+                self.start_over(self.ban(entry, f"changes {name} after the script has"))
 
-    def start_over(self, entry: "Import", objection: str) -> "NoReturn":
-        reason = self.ban(entry, objection)
+    def start_over(self, reason: str) -> "NoReturn":
         try:
             sys.stdout.flush()
         finally:

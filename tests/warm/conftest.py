@@ -7,5 +7,6 @@ from warm.rig import Rig
 
 
 @pytest.fixture
-def rig(sandbox):
-    return Rig(sandbox, os.environ.get("AIMASTER_TEST_PYTHON", sys.executable))
+def rig(sandbox, request):
+    python = os.environ.get("AIMASTER_TEST_PYTHON", sys.executable)
+    return Rig(sandbox, python, getattr(request, "param", True))

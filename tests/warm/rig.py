@@ -7,17 +7,33 @@ import signal
 import subprocess
 import textwrap
 
+import pytest
+
 import harness
 from e2e.scenario import RETRY, messages
 
 WARM = f"{RETRY} --warm-restart --max-num-of-job-restart=20"
 
-# With `PID` and `ATTEMPT` as they were at import, and a line in imports.log for each import.
+# Runs a test with forked standbys, and with ones that each do their own imports.
+BOTH_WAYS = pytest.mark.parametrize(
+    "rig",
+    [pytest.param(True, id="forked"), pytest.param(False, id="new", marks=pytest.mark.slow)],
+    indirect=True,
+)
+
+# With `PID` as it was at import, and a line in imports.log for each import. A package that called
+# os.getpid would never be forked.
 HEAVY = """
 import os
-PID = os.getpid()
+PID = int(os.readlink("/proc/self"))
 with open(os.environ["TEST_SANDBOX"] + "/imports.log", "a") as log:
     print(__name__, PID, file=log)
+"""
+
+NATIVE_THREAD = """
+    import ctypes
+    libc = ctypes.CDLL(None)
+    libc.pthread_create(ctypes.byref(ctypes.c_void_p()), None, libc.pause, None)
 """
 
 # What a script ends with: each attempt but the last trains until it is killed.
@@ -29,7 +45,9 @@ if worker.ATTEMPT < {last}:
 
 
 class Rig:
-    def __init__(self, sandbox, python):
+    def __init__(self, sandbox, python, forks=True):
+        self.forks = forks
+        self.flags = WARM if forks else f"{WARM} --fork-standbys=false"
         self.sandbox = sandbox
         environment = sandbox.path / "venv"
         subprocess.run([python, "-m", "venv", "--without-pip", environment], check=True)
@@ -49,7 +67,7 @@ class Rig:
         return self.sandbox.script(code, self.python, name)
 
     def start(self, before, after="", last=1, flags="", env=None):
-        return self.sandbox.run(f"{WARM} {flags}", self.write(before, after, last), env)
+        return self.sandbox.run(f"{self.flags} {flags}", self.write(before, after, last), env)
 
     def importers(self, name):
         """The pids of the processes that have imported that package."""
@@ -59,13 +77,13 @@ class Rig:
     def compare(self, command, env=None):
         """Restarts the command once warm and once cold. Returns the log, which is the same."""
         results = []
-        for flags in (WARM, RETRY):
+        for flags in (self.flags, RETRY):
             job = self.sandbox.run(f"{flags} --max-num-of-job-restart=1", command, env)
-            if flags == WARM:
+            if flags != RETRY:
                 wait_standby(job)
             kill_attempt(job)
             results.append((job.wait(), job.log(attempt=1)))
-            assert starts(job) == (["warm"] if flags == WARM else [])
+            assert starts(job) == (["warm"] if flags != RETRY else [])
             shutil.rmtree(job.run_dir)
             (self.sandbox.path / "training.worker-0.0").unlink()
         assert results[0] == results[1]
@@ -80,6 +98,13 @@ def wait_standby(job, count=1, instance="worker-0"):
     """Waits for the instance's `count`th standby, and returns its pid."""
     pattern = rf"{instance} has a standby \(pid (\d+)\).*"
     return int(job.wait_for(lambda: said(job, pattern)[count - 1 :], "a standby")[0])
+
+
+def template(job, instance="worker-0"):
+    """The pid that its latest standby was forked from, or None."""
+    (*_, summary) = said(job, f"{instance} has a standby (.*)")
+    found = re.search(r"forked from pid (\d+)", summary)
+    return found and int(found[1])
 
 
 def kill_attempt(job, attempt=0, instance="worker-0"):

@@ -115,6 +115,10 @@ def test_an_import_that_fails_in_the_standby(rig):
         ("import settings", "imports your module settings"),
         ("import socket; kept = socket.socketpair()", "keeps a socket open"),
         ("import subprocess; child = subprocess.Popen(['sleep', '600'])", "starts a process"),
+        (
+            "import signal, threading as t; t.Thread(None, signal.pause, daemon=True).start()",
+            "starts a thread",
+        ),
         ("import ctypes; ctypes.CDLL(None).aimaster_heartbeat()", "joins the job"),
         ("import random; random.random()", "changes Python's random numbers after the script has"),
     ],

@@ -4,6 +4,8 @@ import ast
 
 import harness
 
+HOLDERS = ("probes", "libaimaster/agent/standby")
+
 
 def essence(source):
     """Its syntax tree, with line numbers, less docstrings and what is only for type checking."""
@@ -17,7 +19,8 @@ def essence(source):
 
 
 def test_each_embedded_file_is_its_source():
-    rows = (harness.BUILD_DIR / "probes/python_sources.inc").read_text().splitlines()
+    files = [harness.BUILD_DIR / part / "python_sources.inc" for part in HOLDERS]
+    rows = "".join(file.read_text() for file in files).splitlines()
     embedded = dict(
         ast.literal_eval(row.replace('{"', '(b"').replace('", "', '", b"')[:-2] + ")")
         for row in rows

@@ -6,9 +6,10 @@ import textwrap
 
 import pytest
 
-from warm.rig import WARM, kill_attempt, starts, wait_standby
+from e2e.scenario import messages
+from warm.rig import WARM, kill_attempt, starts, template, wait_standby
 
-# Each attempt does the same seeded work. The first then waits to be killed.
+# Each attempt does the same seeded work. The first two then wait to be killed.
 START = """
 import json, os, sys
 AHEAD = set(sys.modules)
@@ -18,8 +19,9 @@ os.environ["CUDA_VISIBLE_DEVICES"] = ""
 END = """
     name = os.environ["AIMASTER_INSTANCE"] + "." + os.environ["AIMASTER_ATTEMPT"]
     with open("result." + name, "w") as file:
-        json.dump({"result": result, "imported": sorted(set(sys.modules) - AHEAD)}, file)
-    if name.endswith(".0"):
+        imported = sorted(set(sys.modules) - AHEAD)
+        json.dump({"result": result, "chance": chance, "imported": imported}, file)
+    if not name.endswith(".2"):
         with open("training." + name, "w") as file:
             file.write(str(os.getpid()))
         import signal
@@ -28,21 +30,29 @@ END = """
 
 
 def restart_warm(sandbox, python, code, heavy, ranks=1, flags=""):
-    """Returns the result, which is the same for the cold attempt and the warm one."""
+    """Returns the result, which is the same for the cold attempt and the warm ones.
+    What `chance` holds, drawn before any seed, is different each time.
+    """
     command = sandbox.script(START + textwrap.dedent(code) + END, python)
     job = sandbox.run(f"-n {ranks} {flags} {WARM}", command, {"HF_HUB_OFFLINE": 1})
     instances = [f"worker-{rank}" for rank in range(ranks)]
-    for instance in instances:
-        wait_standby(job, instance=instance)
-        job.wait_mark(f"training.{instance}.0")
-    kill_attempt(job)
-    assert (job.wait(), job.actions()) == (0, ["restart_job"])
-    assert [starts(job, instance) for instance in instances] == [["warm"]] * ranks
+    for attempt in range(2):
+        for instance in instances:
+            wait_standby(job, attempt + 1, instance)
+            job.wait_mark(f"training.{instance}.{attempt}")
+        assert template(job)
+        kill_attempt(job, attempt)
+    assert (job.wait(), job.actions()) == (0, ["restart_job"] * 2)
+    assert [starts(job, instance) for instance in instances] == [["warm"] * 2] * ranks
     assert "it ends where" not in job.stderr
-    cold, warm = (json.loads((sandbox.path / f"result.worker-0.{n}").read_text()) for n in (0, 1))
+    assert "warning" not in messages(job)
+    cold, first, warm = (
+        json.loads((sandbox.path / f"result.worker-0.{n}").read_text()) for n in range(3)
+    )
+    assert len({*cold["chance"], *first["chance"], *warm["chance"]}) == 3 * len(cold["chance"])
     assert set(heavy) <= set(cold["imported"]) - set(warm["imported"])
     assert len(warm["imported"]) < len(cold["imported"]) / 20
-    assert warm["result"] == cold["result"]
+    assert warm["result"] == first["result"] == cold["result"]
     assert job.ranks("step")[0] > 0
     return warm["result"]
 
@@ -53,6 +63,9 @@ def test_pytorch(sandbox, pytorch):
         import random, numpy, torch
         if __name__ == "__main__":
             torch.distributed.init_process_group("gloo")
+            chance = [random.random(), numpy.random.rand(), torch.rand(2).sum().item()]
+            square = numpy.ones((400, 400))
+            assert (square @ square).sum() == (torch.ones(400, 400) @ torch.ones(400, 400)).sum()
             random.seed(1), numpy.random.seed(1), torch.manual_seed(1)
             model = torch.nn.parallel.DistributedDataParallel(torch.nn.Linear(4, 1))
             optimizer = torch.optim.SGD(model.parameters(), lr=0.1)
@@ -82,6 +95,7 @@ def test_lightning(sandbox, pytorch):
             def configure_optimizers(self):
                 return torch.optim.SGD(self.parameters(), lr=0.01)
         if __name__ == "__main__":
+            chance = [torch.initial_seed()]
             lightning.seed_everything(1)
             model = Regression()
             trainer = lightning.Trainer(accelerator="cpu", max_epochs=1, logger=False)
@@ -96,6 +110,7 @@ def test_transformers(sandbox, pytorch):
     code = """
         import torch, transformers
         if __name__ == "__main__":
+            chance = [torch.initial_seed()]
             transformers.set_seed(1)
             config = transformers.GPT2Config(vocab_size=32, n_embd=8, n_layer=1, n_head=1)
             arguments = transformers.TrainingArguments(
@@ -115,6 +130,8 @@ def test_tensorflow(sandbox, tensorflow):
     code = """
         import tensorflow as tf
         if __name__ == "__main__":
+            draws = tf.random.normal((2,)), tf.keras.random.normal((2,))
+            chance = [str(draw.numpy()) for draw in draws]
             tf.keras.utils.set_random_seed(1)
             model = tf.keras.Sequential([tf.keras.layers.Dense(1)])
             model.compile("sgd", "mse")

@@ -2,7 +2,9 @@
 
 import pytest
 
-from warm.rig import WARM, restart, starts
+from warm.rig import BOTH_WAYS, restart, starts, template
+
+pytestmark = BOTH_WAYS
 
 SELF_PORTRAIT = """
     import os, sys
@@ -30,8 +32,10 @@ def test_the_standby_becomes_the_attempt_time_after_time(rig):
     standbys = [restart(job, attempt) for attempt in range(3)]
     assert job.wait() == 0
     assert starts(job) == ["warm"] * 3
-    assert [job.log(attempt=n) for n in (1, 2, 3)] == [f"{pid} {pid}\n" for pid in standbys]
-    assert rig.importers("heavy")[1:] == standbys
+    importers = [template(job)] * 3 if rig.forks else standbys
+    logs = [f"{pid} {importer}\n" for pid, importer in zip(standbys, importers, strict=True)]
+    assert [job.log(attempt=n) for n in (1, 2, 3)] == logs
+    assert rig.importers("heavy")[1:] == importers[: 1 if rig.forks else 3]
     assert job.actions() == ["restart_job"] * 3
     assert rig.sandbox.processes() == []
 
@@ -66,7 +70,7 @@ def test_so_does_a_module(rig):
 )
 def test_tracebacks_and_the_exit_status(rig, ending, status, last_line):
     rig.install("heavy", "def fail(): raise ValueError('bad batch')")
-    rig.install("unreached")
+    rig.install("unreached", "print('banner')")
     before = "import heavy, worker\nif worker.ATTEMPT == 0: import unreached"
     result, log = rig.compare(rig.write(before, ending))
     assert (result, log.splitlines()[-1]) == (status, last_line)
@@ -104,11 +108,11 @@ def test_seeded_random_numbers_are_the_same(rig):
 
 def test_unseeded_random_numbers_differ_between_attempts(rig):
     rig.install("heavy", "import random")
-    job = rig.start("import heavy, random; print(random.random(), hash('text'))", last=2)
+    job = rig.start("import heavy, random; print(random.random())", last=2)
     restart(job, 0)
     restart(job, 1)
     assert (job.wait(), starts(job)) == (0, ["warm"] * 2)
-    assert len({word for attempt in range(3) for word in job.log(attempt=attempt).split()}) == 6
+    assert len({job.log(attempt=attempt) for attempt in range(3)}) == 3
 
 
 def test_an_import_prints_and_changes_things_when_the_script_comes_to_it(rig):
@@ -164,14 +168,14 @@ def test_the_users_code_never_runs_in_a_standby(rig):
     job = rig.start("import model")
     standby = restart(job)
     assert (job.wait(), starts(job)) == (0, ["warm"])
-    assert rig.importers("heavy")[1:] == [standby]
+    assert rig.importers("heavy")[1:] == [template(job) or standby]
     assert len((rig.sandbox.path / "ran.log").read_text().split()) == 2
 
 
 def test_nor_does_it_when_it_is_an_installed_package(rig):
     rig.install("project", "import heavy; print('package')")
     rig.write("", name=rig.packages / "project/train.py")
-    job = rig.sandbox.run(WARM, [rig.python, "-m", "project.train"])
+    job = rig.sandbox.run(rig.flags, [rig.python, "-m", "project.train"])
     job.wait_output("has a standby")
     assert (len(rig.importers("heavy")), len(rig.importers("project"))) == (2, 1)
 

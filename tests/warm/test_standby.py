@@ -11,7 +11,7 @@ import pytest
 import harness
 from e2e.cluster import Cluster
 from e2e.scenario import ASYNC, HANGS
-from warm.rig import WARM, Rig, kill_attempt, restart, starts, wait_standby
+from warm.rig import NATIVE_THREAD, WARM, Rig, kill_attempt, restart, starts, wait_standby
 
 pytestmark = pytest.mark.slow
 
@@ -121,7 +121,7 @@ def test_an_ordinary_user_gets_normal_priority_back(sandbox):
         rig = Rig(sandbox, "/usr/bin/python3")
         rig.install(
             "heavy",
-            "import signal, threading as t; t.Thread(None, signal.pause, daemon=True).start()",
+            NATIVE_THREAD,
         )
         home.chmod(0o777)
         user = ["setpriv", "--reuid=65534", "--regid=65534", "--clear-groups"]

@@ -4,9 +4,9 @@ import json
 
 import pytest
 
-from warm.rig import kill_attempt, restart, starts, wait_standby
+from warm.rig import BOTH_WAYS, kill_attempt, restart, starts, template, wait_standby
 
-pytestmark = pytest.mark.slow
+pytestmark = [pytest.mark.slow, BOTH_WAYS]
 
 # As libgomp does, with a library of its own and past os.environ.
 NATIVE = """
@@ -121,11 +121,20 @@ def test_the_attempt_has_its_own_port_and_number(rig):
     assert (first[2:], second[2:]) == ([0, 0], [1, 1])
 
 
-@pytest.mark.parametrize("read", ["os.getenv('MASTER_PORT')", "dict(os.environ)['MASTER_PORT']"])
+@pytest.mark.parametrize(
+    "read",
+    [
+        "os.getenv('MASTER_PORT')",
+        "dict(os.environ)['MASTER_PORT']",
+        "int(os.environ.copy()['MASTER_PORT'])",
+        "int({k.lower(): v for k, v in os.environ.items()}['master_port'])",
+        "next(int(v) for k, v in os.environ.items() if k.startswith('MASTER_P'))",
+    ],
+)
 def test_an_import_that_keeps_the_port_is_left_to_the_attempt(rig, read):
     rig.install("client", f"PORT = {read}")
     job = rig.start(
-        "import heavy, client, os; print(client.PORT == os.getenv('MASTER_PORT'))", last=2
+        "import heavy, client, os; print(str(client.PORT) == os.getenv('MASTER_PORT'))", last=2
     )
     restart(job, 0)
     standby = restart(job, 1)
@@ -133,4 +142,4 @@ def test_an_import_that_keeps_the_port_is_left_to_the_attempt(rig, read):
     assert (job.wait(), starts(job)) == (0, [f"cold: {reason}", "warm"])
     assert f"; it ends where {reason}" in job.stderr
     assert [job.log(attempt=n) for n in range(3)] == ["True\n"] * 3
-    assert rig.importers("heavy")[-1] == standby
+    assert rig.importers("heavy")[-1] == (template(job) or standby)

@@ -2,12 +2,28 @@
 
 #include <errno.h>
 #include <fcntl.h>
+#include <stdio.h>
 #include <string.h>
 #include <sys/mman.h>
 #include <unistd.h>
 
 #include "base/alloc.h"
 #include "base/text.h"
+
+static int write_sources(void)
+{
+    static const char *const sources[][2] = {
+#include "python_sources.inc"
+    };
+    int fd = memfd_create("aimaster-sources", MFD_CLOEXEC);
+    for (size_t i = 0; fd >= 0 && i < COUNT_OF(sources); i++) {
+        if (dprintf(fd, "%s%c%s%c", sources[i][0], 0, sources[i][1], 0) < 0) {
+            close(fd);
+            return -1;
+        }
+    }
+    return fd;
+}
 
 struct ledger *ledger_new(const struct ledger *earlier)
 {
@@ -21,7 +37,8 @@ struct ledger *ledger_new(const struct ledger *earlier)
     ledger->records = memfd_create("aimaster-records", MFD_CLOEXEC);
     ledger->bans = earlier ? fcntl(earlier->bans, F_DUPFD_CLOEXEC, 0)
                            : memfd_create("aimaster-bans", MFD_CLOEXEC);
-    if (ledger->records < 0 || ledger->bans < 0) {
+    ledger->sources = earlier ? fcntl(earlier->sources, F_DUPFD_CLOEXEC, 0) : write_sources();
+    if (ledger->records < 0 || ledger->bans < 0 || ledger->sources < 0) {
         int error = errno;
         ledger_free(ledger);
         errno = error;
@@ -33,7 +50,7 @@ struct ledger *ledger_new(const struct ledger *earlier)
 void ledger_free(struct ledger *ledger)
 {
     if (ledger) {
-        const int fds[] = {ledger->notes, ledger->records, ledger->bans};
+        const int fds[] = {ledger->notes, ledger->records, ledger->bans, ledger->sources};
         for (size_t i = 0; i < COUNT_OF(fds); i++) {
             if (fds[i] >= 0) {
                 close(fds[i]);
@@ -63,8 +80,10 @@ struct environment ledger_environment(const struct ledger *ledger,
         ARRAY_PUSH(out, alloc_copy(*item));
     }
     pid_t self = getpid();
-    put(&out, alloc_printf("AIMASTER_LEDGER=" LEDGER_PATH " " LEDGER_PATH " " LEDGER_PATH, self,
-                           ledger->notes, self, ledger->records, self, ledger->bans));
+    put(&out,
+        alloc_printf("AIMASTER_LEDGER=" LEDGER_PATH " " LEDGER_PATH " " LEDGER_PATH " " LEDGER_PATH,
+                     self, ledger->notes, self, ledger->records, self, ledger->bans, self,
+                     ledger->sources));
     for (; more && *more; more++) {
         put(&out, *more);
     }

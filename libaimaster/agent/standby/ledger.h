@@ -2,10 +2,12 @@
  * The process opens them as /proc/AGENT/fd/N, so it inherits no descriptor, and
  * nothing is left on any disk. Its half is probes/python/warm_*.py.
  *
- * AIMASTER_LEDGER="NOTES RECORDS BANS"
+ * AIMASTER_LEDGER="NOTES RECORDS BANS SOURCES"
  *   NOTES    a pipe, for lines of "KIND TEXT" to the agent
  *   RECORDS  what it has imported. Only its standby reads that
- *   BANS     imports that cannot be done ahead. One file serves all of an instance's attempts */
+ *   BANS     imports that cannot be done ahead. One file serves all of an instance's attempts
+ *   SOURCES  the name and the text of each warm_*.py, terminated. They are not in the library,
+ *            which every process loads */
 #pragma once
 
 #include <stdbool.h>
@@ -16,6 +18,7 @@ struct ledger {
     int notes;
     int records;
     int bans;
+    int sources;
 };
 
 /* Shares the bans of `earlier`, if that is not NULL. Returns NULL with errno if it fails. */

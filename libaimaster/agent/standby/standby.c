@@ -10,6 +10,7 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
+#include "agent/standby/adoption.h"
 #include "base/alloc.h"
 
 #define OUTPUT_SIZE (256 * 1024) /* what one import may print */
@@ -39,61 +40,6 @@ static bool open_pipes(struct standby *standby, int writing_ends[2])
     return pipe2(standby->orders, O_CLOEXEC | O_NONBLOCK) == 0;
 }
 
-/* The attempt's number can be foreseen, so even native code finds it right. Its ports cannot. */
-static struct environment foresee(const struct standby *standby, const struct environment *now,
-                                  const struct ledger *running, unsigned number)
-{
-    pid_t self = getpid();
-    char *more[] = {
-        alloc_printf("AIMASTER_STANDBY=" LEDGER_PATH " " LEDGER_PATH, self, running->records, self,
-                     standby->orders[0]),
-        alloc_printf("AIMASTER_ATTEMPT=%u", number),
-        environment_get(now, "TORCHELASTIC_RESTART_COUNT")
-            ? alloc_printf("TORCHELASTIC_RESTART_COUNT=%u", number)
-            : NULL,
-        NULL,
-    };
-    return ledger_environment(standby->ledger, now, more);
-}
-
-struct standby *standby_start(struct keeper_order order, const struct environment *environment,
-                              const struct ledger *running, unsigned number)
-{
-    struct standby *standby = alloc(sizeof *standby);
-    *standby = (struct standby){.ledger = ledger_new(running),
-                                .keeper = -1,
-                                .keeper_socket = -1,
-                                .orders = {-1, -1},
-                                .output = {-1, -1}};
-    order.output[0] = order.output[1] = -1;
-    if (standby->ledger && open_pipes(standby, order.output)) {
-        standby->environment = foresee(standby, environment, running, number);
-        order.environment = standby->environment.items;
-        standby->keeper = keeper_start(&order, &standby->keeper_socket);
-    }
-    int error = errno;
-    close_all(order.output, 2);
-    if (standby->keeper < 0) {
-        standby_free(standby);
-        standby = NULL;
-    }
-    errno = error;
-    return standby;
-}
-
-int standby_poll(struct standby *standby)
-{
-    struct keeper_news news;
-    ssize_t size;
-    while ((size = recv(standby->keeper_socket, &news, sizeof news, MSG_DONTWAIT)) == sizeof news) {
-        if (news.kind == KEEPER_EXITED) {
-            return news.value;
-        }
-        standby->pid = news.value;
-    }
-    return size == 0 ? 128 + SIGKILL : -1;
-}
-
 static bool holds(const struct environment *environment, const char *text, size_t size)
 {
     ARRAY_EACH (item, *environment) {
@@ -120,8 +66,9 @@ static void write_changes(FILE *order, const struct environment *old, const stru
     }
 }
 
-bool standby_promote(struct standby *standby, const struct environment *environment,
-                     const int output[2])
+/* `words` come between the paths and the variables, and end with NULL. */
+static bool send_order(struct standby *standby, const int output[2], const char *const *words,
+                       const struct environment *wanted)
 {
     char *text;
     size_t size;
@@ -132,19 +79,123 @@ bool standby_promote(struct standby *standby, const struct environment *environm
     for (int i = 0; i < 2; i++) {
         fprintf(order, LEDGER_PATH "%c", getpid(), output[i], 0);
     }
-    struct environment wanted = ledger_environment(standby->ledger, environment, NULL);
-    write_changes(order, &standby->environment, &wanted);
-    environment_free(&wanted);
+    for (; *words; words++) {
+        fprintf(order, "%s%c", *words, 0);
+    }
+    write_changes(order, &standby->environment, wanted);
+    fputc(0, order);
     fclose(order);
     bool sent = fcntl(standby->orders[1], F_SETPIPE_SZ, (int)size) >= 0 &&
                 write(standby->orders[1], text, size) == (ssize_t)size;
     free(text);
+    return sent;
+}
+
+/* The attempt's number can be foreseen, so even native code finds it right. Its ports cannot. */
+static struct environment foresee(const struct standby *standby, const struct standby_model *model)
+{
+    pid_t self = getpid();
+    char *more[] = {
+        alloc_printf("AIMASTER_STANDBY=" LEDGER_PATH " " LEDGER_PATH " %d", self,
+                     model->ledger->records, self, standby->orders[0], model->may_fork),
+        alloc_printf("AIMASTER_ATTEMPT=%u", model->number + 1),
+        environment_get(model->environment, "TORCHELASTIC_RESTART_COUNT")
+            ? alloc_printf("TORCHELASTIC_RESTART_COUNT=%u", model->number + 1)
+            : NULL,
+        NULL,
+    };
+    return ledger_environment(standby->ledger, model->environment, more);
+}
+
+static bool start_process(struct standby *standby, struct keeper_order order)
+{
+    order.environment = standby->environment.items;
+    standby->keeper = keeper_start(&order, &standby->keeper_socket);
+    return standby->keeper > 0;
+}
+
+/* Either end of a pipe leads to both, through /proc. */
+static bool order_fork(struct standby *standby, struct standby *template)
+{
+    char name[ADOPTION_NAME_SIZE];
+    char agent[16];
+    snprintf(agent, sizeof agent, "%d", getpid());
+    standby->listener = adoption_listen(name);
+    return standby->listener >= 0 &&
+           send_order(template, standby->output, (const char *[]){agent, name, NULL},
+                      &standby->environment);
+}
+
+struct standby *standby_start(const struct standby_model *model, struct standby *template)
+{
+    struct standby *standby = alloc(sizeof *standby);
+    *standby = (struct standby){.ledger = ledger_new(model->ledger),
+                                .keeper_socket = -1,
+                                .listener = -1,
+                                .orders = {-1, -1},
+                                .output = {-1, -1}};
+    struct keeper_order order = model->order;
+    order.output[0] = order.output[1] = -1;
+    bool started = standby->ledger && open_pipes(standby, order.output);
+    if (started) {
+        standby->environment = foresee(standby, model);
+        started = template ? order_fork(standby, template) : start_process(standby, order);
+    }
+    int error = errno;
+    close_all(order.output, 2);
+    if (!started) {
+        standby_free(standby);
+        standby = NULL;
+    }
+    errno = error;
+    return standby;
+}
+
+int standby_poll(struct standby *standby)
+{
+    if (standby->listener >= 0) {
+        standby->keeper = adoption_accept(standby->listener, &standby->keeper_socket);
+        if (standby->keeper == 0) {
+            return -1;
+        }
+        close_all(&standby->listener, 1);
+    }
+    struct keeper_news news;
+    ssize_t size;
+    while ((size = recv(standby->keeper_socket, &news, sizeof news, MSG_DONTWAIT)) == sizeof news) {
+        switch (news.kind) {
+        case KEEPER_STARTED:
+            standby->pid = news.value;
+            break;
+        case KEEPER_LETS_GO:
+            standby->forks = true;
+            break;
+        case KEEPER_EXITED:
+            return news.value;
+        }
+    }
+    return size == 0 ? 128 + SIGKILL : -1;
+}
+
+bool standby_promote(struct standby *standby, const struct environment *environment,
+                     const int output[2])
+{
+    struct environment wanted = ledger_environment(standby->ledger, environment, NULL);
+    bool sent = send_order(standby, output, (const char *[]){NULL}, &wanted);
+    environment_free(&wanted);
     close_all(standby->orders, 2);
     return sent;
 }
 
 void standby_await_end(struct standby *standby)
 {
+    if (standby && standby->listener >= 0) {
+        poll(&(struct pollfd){.fd = standby->listener, .events = POLLIN}, 1, END_MS);
+        standby_poll(standby);
+    }
+    if (!standby || standby->keeper_socket < 0) {
+        return;
+    }
     shutdown(standby->keeper_socket, SHUT_WR);
     if (poll(&(struct pollfd){.fd = standby->keeper_socket}, 1, END_MS) == 1) {
         waitpid(standby->keeper, NULL, 0);
@@ -155,6 +206,7 @@ void standby_free(struct standby *standby)
 {
     if (standby) {
         close_all(&standby->keeper_socket, 1);
+        close_all(&standby->listener, 1);
         close_all(standby->orders, 2);
         close_all(standby->output, 2);
         ledger_free(standby->ledger);

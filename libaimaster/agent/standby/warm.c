@@ -15,7 +15,9 @@ struct warm {
     pid_t recorder; /* the process that writes the ledger */
     int output[2];  /* held for a promoted standby to open, or -1 */
     struct standby *standby;
+    struct standby *template; /* passes from attempt to attempt, while they start warm */
     bool ready;
+    bool stays;     /* the standby has said that it will be a template */
     char *why_cold; /* set once there will be no standby */
 };
 
@@ -46,6 +48,24 @@ static void release_output(struct warm *warm)
     }
 }
 
+static void drop_standby(struct warm *warm)
+{
+    standby_free(warm->standby);
+    warm->standby = NULL;
+    warm->ready = warm->stays = false;
+}
+
+/* A fork that has yet to come is lost with it. */
+static void drop_template(struct warm *warm)
+{
+    standby_free(warm->template);
+    warm->template = NULL;
+    if (warm->standby && warm->standby->keeper == 0) {
+        drop_standby(warm);
+    }
+}
+
+/* Whatever was wrong with its standby is wrong with the template too. */
 static void hear_attempt(void *data, const char *kind, const char *text)
 {
     struct attempt *attempt = data;
@@ -57,9 +77,11 @@ static void hear_attempt(void *data, const char *kind, const char *text)
         console_say(console, "%s starts warm", attempt->instance);
     } else if (strcmp(kind, "cold") == 0) {
         console_say(console, "%s starts cold: %s", attempt->instance, text);
+        drop_template(attempt->warm);
     } else if (strcmp(kind, "again") == 0) {
         console_say(console, "%s starts cold after all, and runs its first lines again: %s",
                     attempt->instance, text);
+        drop_template(attempt->warm);
     }
 }
 
@@ -70,27 +92,64 @@ static void hear_standby(void *data, const char *kind, const char *text)
         attempt->warm->ready = true;
         console_say(attempt->agent->console, "%s has a standby (pid %d): %s", attempt->instance,
                     attempt->warm->standby->pid, text);
+    } else if (strcmp(kind, "skipped") == 0) {
+        console_say(attempt->agent->console,
+                    "warning: %s has come to its first step without %s, which was done ahead; its "
+                    "next standby leaves that out",
+                    attempt->instance, text);
+    } else if (strcmp(kind, "template") == 0) {
+        attempt->warm->stays = true;
     } else if (strcmp(kind, "declined") == 0) {
         give_up(attempt, alloc_copy(text));
     }
+}
+
+/* Returns a new string. The kernel takes a standby first, which says nothing of how the attempt may
+ * die. */
+static char *account_for_death(struct attempt *attempt, const char *what, int status)
+{
+    bool out_of_memory = status == 128 + SIGKILL && proc_oom_kills() > attempt->oom_kills;
+    attempt->oom_kills += out_of_memory;
+    return out_of_memory ? alloc_printf("its %s was killed for lack of memory", what)
+                         : alloc_printf("its %s died (exit status %d)", what, status);
 }
 
 /* One that has died is not replaced before the next attempt: memory may be what it lacked. */
 static void tend_standby(struct attempt *attempt)
 {
     struct warm *warm = attempt->warm;
-    int status = standby_poll(warm->standby);
-    ledger_read_notes(warm->standby->ledger, hear_standby, attempt);
+    struct standby *standby = warm->standby;
+    int status = standby_poll(standby);
+    if (standby->pid > 0) {
+        ledger_read_notes(standby->ledger, hear_standby, attempt);
+    }
+    if (status >= 0) {
+        give_up(attempt, account_for_death(attempt, "standby", status));
+        drop_standby(warm);
+    } else if (warm->stays) {
+        drop_template(warm);
+        keeper_let_go(standby->keeper_socket);
+        warm->template = standby;
+        warm->standby = NULL;
+        warm->stays = false;
+    }
+}
+
+/* A standby that it has forked does not need it. */
+static void tend_template(struct attempt *attempt)
+{
+    struct warm *warm = attempt->warm;
+    int status = standby_poll(warm->template);
     if (status < 0) {
         return;
     }
-    /* The kernel takes a standby first, which says nothing of how the attempt may die. */
-    bool out_of_memory = status == 128 + SIGKILL && proc_oom_kills() > attempt->oom_kills;
-    attempt->oom_kills += out_of_memory;
-    give_up(attempt, out_of_memory ? alloc_copy("its standby was killed for lack of memory")
-                                   : alloc_printf("its standby died (exit status %d)", status));
-    standby_free(warm->standby);
-    warm->standby = NULL;
+    char *death = account_for_death(attempt, "template", status);
+    drop_template(warm);
+    if (warm->standby) {
+        free(death);
+    } else {
+        give_up(attempt, death);
+    }
 }
 
 /* Only a ledger proves that this command is a Python that we can hold before its script. */
@@ -102,11 +161,25 @@ static void start_standby(struct attempt *attempt)
                                     "the preload and runs a script or a module"));
         return;
     }
-    warm->standby = standby_start(warm->order, &attempt->environment, warm->ledger,
-                                  (unsigned)attempt->token + 1);
+    struct standby_model model = {.order = warm->order,
+                                  .environment = &attempt->environment,
+                                  .ledger = warm->ledger,
+                                  .number = (unsigned)attempt->token,
+                                  .may_fork = attempt->agent->config->fork_standbys};
+    warm->standby = standby_start(&model, warm->template);
     if (!warm->standby) {
         give_up(attempt, alloc_printf("its standby could not start: %s", strerror(errno)));
     }
+}
+
+/* Even a fork waits for the first step. A warm attempt that fails before then is followed by a cold
+ * one, in case the fault was ours. */
+static bool is_standby_due(const struct attempt *attempt)
+{
+    const struct warm *warm = attempt->warm;
+    return !warm->standby && !warm->why_cold && (!warm->template || warm->template->forks) &&
+           attempt->progress.steps > 0 && attempt->pid > 0 && attempt->exit_code < 0 &&
+           !attempt->stopping;
 }
 
 void warm_tick(struct attempt *attempt)
@@ -118,8 +191,11 @@ void warm_tick(struct attempt *attempt)
     ledger_read_notes(warm->ledger, hear_attempt, attempt);
     if (warm->standby) {
         tend_standby(attempt);
-    } else if (!warm->why_cold && attempt->progress.steps > 0 && attempt->pid > 0 &&
-               attempt->exit_code < 0 && !attempt->stopping) {
+    }
+    if (warm->template) {
+        tend_template(attempt);
+    }
+    if (is_standby_due(attempt)) {
         start_standby(attempt);
     }
 }
@@ -134,7 +210,7 @@ static const char *why_cold(struct attempt *earlier)
     if (warm->why_cold) {
         return warm->why_cold;
     }
-    if (!warm->standby) {
+    if (!warm->standby && (!warm->template || earlier->progress.steps == 0)) {
         return "a standby starts after the first step, and its last attempt ended before that";
     }
     if (!warm->ready) {
@@ -175,9 +251,11 @@ static pid_t succeed(struct attempt *attempt, struct attempt *earlier)
     if (keeper < 0) {
         console_say(attempt->agent->console, "%s starts cold: %s", attempt->instance,
                     why ? why : strerror(errno));
+        drop_template(earlier->warm);
     }
-    standby_free(earlier->warm->standby);
-    earlier->warm->standby = NULL;
+    drop_standby(earlier->warm);
+    attempt->warm->template = earlier->warm->template;
+    earlier->warm->template = NULL;
     return keeper;
 }
 
@@ -226,6 +304,11 @@ pid_t warm_keeper(const struct attempt *attempt)
     return attempt->warm && attempt->warm->standby ? attempt->warm->standby->keeper : 0;
 }
 
+pid_t warm_template_keeper(const struct attempt *attempt)
+{
+    return attempt->warm && attempt->warm->template ? attempt->warm->template->keeper : 0;
+}
+
 void warm_free(struct attempt *attempt)
 {
     struct warm *warm = attempt->warm;
@@ -235,10 +318,10 @@ void warm_free(struct attempt *attempt)
     if (warm->ledger) {
         ledger_read_notes(warm->ledger, hear_attempt, attempt);
     }
-    if (warm->standby) {
-        standby_await_end(warm->standby);
-    }
-    standby_free(warm->standby);
+    standby_await_end(warm->standby);
+    standby_await_end(warm->template);
+    drop_template(warm);
+    drop_standby(warm);
     release_output(warm);
     ledger_free(warm->ledger);
     free(warm->why_cold);

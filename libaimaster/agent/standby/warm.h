@@ -11,7 +11,8 @@ pid_t warm_start(struct attempt *attempt, struct attempt *earlier, struct keeper
 
 void warm_tick(struct attempt *attempt);
 
-/* The keeper of its standby, or 0. */
+/* The keepers of its standby and of its template, or 0. */
 pid_t warm_keeper(const struct attempt *attempt);
+pid_t warm_template_keeper(const struct attempt *attempt);
 
 void warm_free(struct attempt *attempt);

@@ -1,0 +1,277 @@
+"""Warm restart: a standby that stays, and forks each later one.
+
+That saves the imports after every restart. But forks share what a new process would have anew, so
+a standby is a template only if all of that is known, and can be made anew in each fork.
+"""
+
+import os
+import sys
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable
+    from typing import Any
+
+    import native
+    from hooks import Args, Keywords, argument, observe
+    from startup import load
+    from warm_standby import Standby, take_output, take_pipes
+    from warm_state import (
+        SHARED,
+        adopt_setting,
+        callers,
+        descriptors,
+        is_standard,
+        read_file,
+        read_shared,
+    )
+else:
+    globals().update(load("warm_standby.py"))
+
+# The generators of SHARED, and how to seed each from the system, given its module.
+GENERATORS: "dict[str, Callable[[Any], object]]" = {
+    "Python's random numbers": lambda random: random.seed(),
+    "NumPy's random numbers": lambda random: random.seed(),
+    "PyTorch's random numbers": lambda torch: torch.default_generator.seed(),
+}
+
+# What else a fork makes anew, given the module.
+RENEWALS: "dict[str, Callable[[Any], object]]" = {
+    "multiprocessing.process": lambda m: setattr(m.current_process(), "authkey", os.urandom(32)),
+    "sympy.core.random": lambda m: m.seed(),
+    "threading": lambda m: m.main_thread()._set_native_id(),
+}
+
+# The functions of `os` whose result is this process's alone.
+UNIQUE = {
+    "getpid": "asks for its process id",
+    "getppid": "asks for its process id",
+    "urandom": "draws random bytes",
+    "getrandom": "draws random bytes",
+}
+
+# Packages that call those as they load. Each notices a fork, is renewed above, or only makes a name
+# that must be unique within one process.
+HARMLESS = {"filelock", "fsspec", "numpy", "psutil", "sympy", "torch", "transformers"}
+
+# Functions of the standard library that call them, and keep nothing of it.
+FORGETFUL = {("logging", "makeRecord"), ("tempfile", "_get_default_tempdir")}
+
+# A new standby is told these truly, but a template serves many attempts.
+NUMBERS = ("AIMASTER_ATTEMPT", "TORCHELASTIC_RESTART_COUNT")
+
+PF_EXITING = 4
+NO_TEMPLATE = ""  # as the name of a ban
+
+
+def is_ahead_of(start: "Any", state: "Any") -> bool:
+    """Whether Python's generator has come to that state by drawing, rather than by a seed."""
+    generator = sys.modules["random"].Random(0)
+    generator.setstate(start)
+    for _ in range(100):
+        generator.getrandbits(32 * 624)
+        if generator.getstate()[1][:-1] == state[1][:-1]:
+            return True
+    return False
+
+
+def renew_modules() -> None:
+    seeds = {SHARED[name][0]: seed for name, seed in GENERATORS.items()}
+    for module, renew in {**seeds, **RENEWALS}.items():
+        if module in sys.modules:
+            renew(sys.modules[module])
+
+
+def count_threads() -> int:
+    count = 0
+    for task in os.listdir("/proc/self/task"):
+        try:
+            flags = read_file(f"/proc/self/task/{task}/stat").rpartition(b")")[2].split()[6]
+        except OSError:  # It has just ended.
+            continue
+        count += not int(flags) & PF_EXITING
+    return count
+
+
+def reap(pid: int) -> None:
+    try:
+        os.waitpid(pid, 0)
+    except ChildProcessError:  # A library ignores SIGCHLD.
+        return
+
+
+def keeps_threads() -> bool:
+    """OpenBLAS ends its own at a fork, and starts more when it needs them. GNU OpenMP does not, and
+    would wait in the fork for threads that are not there."""
+    if count_threads() > 1:
+        reap(os.fork() or os._exit(0))
+        take_output()
+    return count_threads() > 1
+
+
+def mappings() -> "list[list[bytes]]":
+    return [line.split() for line in read_file("/proc/self/maps").splitlines()]
+
+
+def use_huge_pages() -> None:
+    """A fork, and the end of one, then take a third of the time: a restart waits for two ends."""
+    for span, access, _, _, inode, *_ in mappings():
+        if (access, inode) == (b"rw-p", b"0"):
+            start, end = (int(address, 16) for address in span.split(b"-"))
+            native.use_huge_pages(start, end - start)
+
+
+class Template:
+    def __init__(self, standby: "Standby") -> None:
+        """Comes before the imports, to watch them."""
+        self.standby = standby
+        self.objections: list[str] = []
+        self.directories: list[str] = []
+        self.first_states: dict[str, Any] = {}
+        self.descriptors = descriptors()
+        self.undo: list[tuple[object, str, object, object]] = []
+        for name, deed in UNIQUE.items():
+            self.watch(os, name, lambda _args, _kwargs, deed=deed: self.on_unique(deed))
+        self.watch(os, "mkdir", self.on_mkdir)
+        importlib: Any = sys.modules["_frozen_importlib"]
+        importlib._load_unlocked = native.observed(
+            importlib._load_unlocked, None, self.after_load, None
+        )
+
+    def watch(self, owner: object, name: str, after: "Callable[..., object]") -> None:
+        function = getattr(owner, name, None)
+        observe(owner, name, after=after)
+        self.undo.append((owner, name, function, getattr(owner, name, None)))
+
+    def stop_watching(self) -> None:
+        for owner, name, function, ours in self.undo:
+            if function and getattr(owner, name) is ours:
+                setattr(owner, name, function)
+
+    def after_load(self, args: "Args", _kwargs: object) -> None:
+        module = args[0].name
+        if self.standby.current:
+            self.first_states.update(read_shared(n for n in GENERATORS if SHARED[n][0] == module))
+            if module == "random":
+                self.watch(sys.modules["random"].Random, "seed", self.on_seed)
+
+    def on_seed(self, args: "Args", kwargs: "Keywords") -> None:
+        if argument(args, kwargs, 1, "a") is None:
+            self.on_unique("seeds a generator of its own")
+
+    def on_mkdir(self, args: "Args", _kwargs: object) -> None:
+        if self.standby.current:
+            self.directories.append(os.path.abspath(args[0]))
+
+    def on_unique(self, deed: str) -> None:
+        """It is the doing of the nearest library, unless the standard one does it to load."""
+        for scope, function in callers() if self.standby.current else ():
+            spec = scope.get("__spec__")
+            if (scope.get("__name__"), function) in FORGETFUL:
+                return
+            if spec and not is_standard(spec):
+                package = spec.name.partition(".")[0]
+                if package not in HARMLESS:
+                    self.objections.append(f"{package} {deed} as it loads")
+                return
+            if function == "<module>":
+                return
+
+    def find_objection(self) -> "str | None":
+        self.stop_watching()
+        self.directories = list(filter(os.path.isdir, self.directories))
+        files = descriptors()
+        shareable = {files[1], files[2], "/dev/null"}
+        for name, state in read_shared(GENERATORS).items():
+            first = self.first_states.get(name)
+            if state != first and not (first and "Python" in name and is_ahead_of(first, state)):
+                self.objections.append(f"an import sets {name}")
+        self.objections += [
+            f"an import keeps {file} open"
+            for number, file in files.items()
+            if file not in shareable and file != self.descriptors.get(number)
+        ]
+        self.objections += [
+            f"`import {entry.name}` reads {name}"
+            for entry in self.standby.imports
+            for name in entry.reads.intersection(NUMBERS)
+        ]
+        if any(access == b"rw-s" for _, access, *_ in mappings()):
+            self.objections.append("an import keeps shared memory")
+        self.objections += [
+            why for name, why in self.standby.channels.bans.records() if name == NO_TEMPLATE
+        ]
+        if self.objections:
+            return self.objections[0]
+        if keeps_threads():
+            return "an import keeps a thread"
+        try:
+            renew_modules()
+        except Exception as error:  # Another version's.
+            return f"a fork could not be made like new ({type(error).__name__}: {error})"
+        return None
+
+    def serve(self) -> bool:
+        """Returns True in each fork, and False here once we are not wanted."""
+        standby = self.standby
+        adopt_setting(standby.launch)
+        use_huge_pages()
+        order = standby.await_order("template")
+        while order:
+            try:
+                is_fork = self.fork(int(order[2]), order[3])
+            except OSError as error:
+                standby.channels.bans.add(NO_TEMPLATE, f"a fork has failed ({error})")
+                return False
+            if is_fork:
+                self.renew(order)
+                return True
+            order = standby.await_order()
+        return False
+
+    def fork(self, agent: int, socket: bytes) -> bool:
+        """The first child only makes an orphan of the second, which so falls to the agent. That one
+        becomes the keeper of the third, and tells it and us when it has the agent's ear."""
+        hear, tell = os.pipe()
+        pid = os.fork()
+        if pid == 0:
+            try:
+                if os.fork():
+                    os._exit(0)
+                child = os.fork()
+                if child:
+                    self.become_keeper(agent, socket, child, tell)
+                native.become_instance(agent)
+            except BaseException:
+                os._exit(1)
+        os.close(tell)
+        if pid:
+            reap(pid)
+        kept = os.read(hear, 1)
+        os.close(hear)
+        if not kept:
+            if pid == 0:
+                os._exit(1)
+            raise OSError("it got no keeper")
+        return pid == 0
+
+    def become_keeper(self, agent: int, socket: bytes, child: int, tell: int) -> None:
+        self.standby.set_oom_score(self.standby.oom_score)
+        os.dup2(tell, 1)
+        pairs = (item.partition(b"=") for item in read_file(f"/proc/{agent}/environ").split(b"\0"))
+        instance = self.standby.environment[b"AIMASTER_INSTANCE"]
+        command = [b"aimaster", b"keeper", socket, b"%d" % child, instance]
+        os.execve(f"/proc/{agent}/exe", command, {name: value for name, _, value in pairs if name})
+
+    def renew(self, order: "list[bytes]") -> None:
+        standby = self.standby
+        standby.take_variables(order[4:])
+        standby.channels.switch(os.fsdecode(standby.environment[b"AIMASTER_LEDGER"]))
+        standby.variable = os.fsdecode(standby.environment[b"AIMASTER_STANDBY"])
+        standby.directories = self.directories
+        take_pipes(order[:2])
+        renew_modules()
+        standby.tracker.left = states = read_shared()
+        for entry in standby.imports:
+            for name in GENERATORS.keys() & entry.claims:
+                entry.claims[name] = states[name], states[name]

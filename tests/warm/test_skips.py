@@ -1,0 +1,91 @@
+"""An import that was done ahead, and that a resumed script does not make."""
+
+import pytest
+
+from warm.rig import BOTH_WAYS, restart, said, starts
+
+pytestmark = [pytest.mark.slow, BOTH_WAYS]
+
+AGAIN = "cold after all, and runs its first lines again: "
+SETUP = """
+    import signal, heavy
+    print("banner")
+    os.environ["MODE"] = "setup"
+    signal.signal(signal.SIGTERM, signal.SIG_IGN)
+    heavy.PATCHED = True
+"""
+SHOW = "print(os.getenv('MODE'), signal.getsignal(signal.SIGTERM) == signal.SIG_IGN)"
+HEAD = "import os, signal, sys, worker\n"
+
+
+@pytest.fixture(autouse=True)
+def _packages(rig):
+    rig.install("setup", SETUP)
+    rig.install("later")
+
+
+@pytest.mark.parametrize(
+    "imports",
+    [
+        "import heavy\nif not worker.ATTEMPT: import setup\nimport later",
+        "if not worker.ATTEMPT: import setup\nimport heavy",
+    ],
+)
+def test_the_script_starts_over_once_it_has_passed_it(rig, imports):
+    job = rig.start(f"{HEAD}{imports}\n{SHOW}\nprint(hasattr(heavy, 'PATCHED'))", last=2)
+    restart(job, 0)
+    restart(job, 1)
+    reason = "it skips `import setup`, which was done ahead"
+    assert (job.wait(), starts(job)) == (0, ["warm", AGAIN + reason, "warm"])
+    assert [job.log(attempt=n) for n in (1, 2)] == ["None False\nFalse\n"] * 2
+
+
+@pytest.mark.parametrize(
+    ("joins", "then"),
+    [("", ""), ("import ctypes; ctypes.CDLL(None).aimaster_heartbeat()", "import later")],
+)
+def test_too_late_for_that_it_has_no_effect_and_is_told_of(rig, joins, then):
+    code = f"{HEAD}import heavy\n{joins}\nif not worker.ATTEMPT: import setup\n{then}"
+    job = rig.start(
+        f"{code}\nworker.train()\nimport json\n{SHOW}", "print('setup' in sys.modules)", 2
+    )
+    restart(job, 0)
+    restart(job, 1)
+    assert (job.wait(), starts(job)) == (0, ["warm"] * 2)
+    assert [job.log(attempt=n) for n in (1, 2)] == ["None False\n", "None False\nFalse\n"]
+    warning = "warning: worker-0 has come to its first step without (.*), which was done ahead; .*"
+    assert said(job, warning) == ["`import setup`"]
+
+
+def test_one_that_is_made_after_the_first_step_takes_effect_then(rig):
+    code = f"{HEAD}if not worker.ATTEMPT: import setup\nworker.train()\nimport json\n{SHOW}"
+    result = rig.compare(rig.write(code, f"import setup\n{SHOW}"))
+    assert result == (0, "None False\nbanner\nsetup True\n")
+
+
+def test_steps_are_never_taken_twice(rig):
+    rig.install("setup", "MODE = os.getenv('MODE')")
+    code = f"{HEAD}if not worker.ATTEMPT: import setup\nprint('step')\nworker.train()"
+    result = rig.compare(rig.write(code, "os.environ['MODE'] = 'late'; import setup"))
+    assert result == (0, "step\n")
+
+
+def test_what_only_a_library_asked_for_is_not_missed(rig):
+    """As when a first run downloads its data."""
+    rig.install("heavy", "def download(): import later")
+    rig.install("last")
+    job = rig.start(f"{HEAD}import heavy\nif not worker.ATTEMPT: heavy.download()\nimport last")
+    restart(job)
+    assert (job.wait(), starts(job)) == (0, ["warm"])
+
+
+def test_a_script_that_looks_in_sys_modules_starts_over_only_twice(rig):
+    code = f"{HEAD}import heavy\nif 'setup' not in sys.modules: import setup\nimport later\n{SHOW}"
+    job = rig.start(code, last=3)
+    for attempt in range(3):
+        restart(job, attempt)
+    assert (job.wait(), [start[:4] for start in starts(job)]) == (
+        0,
+        ["warm", "cold"] * 2 + ["warm"],
+    )
+    assert [job.log(attempt=n) for n in range(4)] == ["banner\nsetup True\n"] * 4
