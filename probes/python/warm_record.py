@@ -9,6 +9,7 @@ It covers the main thread, up to the first step. Its records are:
     ("asked", module, None)       the user's code itself has asked for that import
     ("awaited", module, None)     such an import was done ahead for this attempt
     ("reached", module, None)     and the script has come to it
+    ("random", "", mark)          Python's generator before the script's first line
     ("file", path, signature)     the user's code that has run
 """
 
@@ -34,6 +35,7 @@ if TYPE_CHECKING:
         is_installed,
         is_standard,
         merged,
+        random_mark,
         read_footprint,
         read_setting,
         read_shared,
@@ -120,6 +122,7 @@ class Recorder:
         self.after_asked: Callable[[], object] = int
 
     def start(self) -> None:
+        self.channels.ledger.add("random", "", random_mark())
         importlib: Any = sys.modules["_frozen_importlib"]
         hooks = map(guarded, (self.before, self.after, self.failed))
         importlib._load_unlocked = native.observed(importlib._load_unlocked, *hooks)

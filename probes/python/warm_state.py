@@ -146,6 +146,12 @@ def read_shared(names: "Iterable[str]" = SHARED) -> "dict[str, Any]":
     return {name: state for name, state in states.items() if state is not None}
 
 
+def random_mark() -> "int | None":
+    """The same in two processes only if they have seeded Python's generator alike."""
+    random = sys.modules.get("random")
+    return hash(random.getstate()[1]) if random else None
+
+
 def write_shared(name: str, state: object) -> None:
     module, _, write = SHARED[name]
     write(sys.modules[module], state)

@@ -6,6 +6,7 @@ a standby is a template only if all of that is known, and can be made anew in ea
 
 import os
 import sys
+from functools import partial
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -18,10 +19,12 @@ if TYPE_CHECKING:
     from warm_standby import Standby, take_output, take_pipes
     from warm_state import (
         SHARED,
+        AgentFile,
         adopt_setting,
         callers,
         descriptors,
         is_standard,
+        random_mark,
         read_file,
         read_shared,
     )
@@ -122,7 +125,7 @@ def use_huge_pages() -> None:
 
 
 class Template:
-    def __init__(self, standby: "Standby") -> None:
+    def __init__(self, standby: "Standby", ledger: "AgentFile") -> None:
         """Comes before the imports, to watch them."""
         self.standby = standby
         self.objections: list[str] = []
@@ -131,8 +134,14 @@ class Template:
         self.descriptors = descriptors()
         self.undo: list[tuple[object, str, object, object]] = []
         for name, deed in UNIQUE.items():
-            self.watch(os, name, lambda _args, _kwargs, deed=deed: self.on_unique(deed))
+            self.watch(os, name, partial(self.on_unique, deed))
         self.watch(os, "mkdir", self.on_mkdir)
+        if "random" in sys.modules:  # A .pth file has imported it, and may have seeded it.
+            self.watch(
+                sys.modules["random"], "_urandom", partial(self.on_unique, UNIQUE["urandom"])
+            )
+            if ("random", "", random_mark()) not in ledger.records():
+                self.note_generator("random")
         importlib: Any = sys.modules["_frozen_importlib"]
         importlib._load_unlocked = native.observed(
             importlib._load_unlocked, None, self.after_load, None
@@ -149,11 +158,14 @@ class Template:
                 setattr(owner, name, function)
 
     def after_load(self, args: "Args", _kwargs: object) -> None:
-        module = args[0].name
         if self.standby.current:
-            self.first_states.update(read_shared(n for n in GENERATORS if SHARED[n][0] == module))
-            if module == "random":
-                self.watch(sys.modules["random"].Random, "seed", self.on_seed)
+            self.note_generator(args[0].name)
+
+    def note_generator(self, module: str) -> None:
+        """As the system has seeded it."""
+        self.first_states.update(read_shared(n for n in GENERATORS if SHARED[n][0] == module))
+        if module == "random":
+            self.watch(sys.modules["random"].Random, "seed", self.on_seed)
 
     def on_seed(self, args: "Args", kwargs: "Keywords") -> None:
         if argument(args, kwargs, 1, "a") is None:
@@ -163,7 +175,7 @@ class Template:
         if self.standby.current:
             self.directories.append(os.path.abspath(args[0]))
 
-    def on_unique(self, deed: str) -> None:
+    def on_unique(self, deed: str, *_call: object) -> None:
         """It is the doing of the nearest library, unless the standard one does it to load."""
         for scope, function in callers() if self.standby.current else ():
             spec = scope.get("__spec__")

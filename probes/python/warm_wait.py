@@ -22,7 +22,7 @@ def count_modules(standby: "Standby") -> int:
 def prepare(standby: "Standby") -> "list[str] | None":
     """Returns what more there is to say of it, or None if it is of no use."""
     ledger, _, may_fork = standby.variable.split()
-    template = Template(standby) if may_fork == "1" else None
+    template = Template(standby, AgentFile(ledger)) if may_fork == "1" else None
     obstacle = standby.warm(AgentFile(ledger))
     if standby.skipped:
         standby.channels.note("skipped", ", ".join(f"`import {name}`" for name in standby.skipped))

@@ -56,6 +56,16 @@ def test_what_forks_would_share_leaves_each_standby_to_import_for_itself(rig, co
     assert len(said(job, f".*; each restart will need a new one, since {objection}")) == 2
 
 
+@pytest.mark.parametrize(("seed", "numbers"), [("", 3), ("; random.seed(5)", 1)])
+def test_a_generator_that_is_there_before_the_script(rig, seed, numbers):
+    (rig.packages / "early.pth").write_text(f"import random{seed}\n")
+    job = rig.start("import heavy, random; print(random.random())", last=2)
+    restart(job, 0)
+    restart(job, 1)
+    assert (job.wait(), starts(job), len(set(logs(job, 3)))) == (0, ["warm"] * 2, numbers)
+    assert bool(template(job)) == (not seed)
+
+
 def test_what_only_looks_in_passing_is_forked(rig):
     code = """
         import logging, tempfile
