@@ -14,6 +14,7 @@ from importlib.metadata import version
 from pathlib import Path
 
 import compare_costs
+import compare_goodput
 import compare_recovery
 import compare_soak
 from compare_job import BENCH, BUILD, end_descendants
@@ -25,14 +26,14 @@ DOCS = BENCH.parent / "docs"
 
 # A row, its function, and its default count.
 ROWS: dict[str, tuple[Callable[[int], Result], int]] = {
-    "recover": (compare_recovery.recover, 5),
+    "recover": (compare_recovery.recover, 3),
     "replace": (compare_recovery.replace, 11),
     "hang": (compare_recovery.hang, 3),
-    "goodput": (compare_recovery.goodput, 2),
+    "goodput": (compare_goodput.goodput, 3),
     "calls": (compare_costs.calls, 1),
     "throughput": (compare_costs.throughput, 3),
     "preload": (compare_costs.preload, 5),
-    "launch": (compare_recovery.launch, 3),
+    "launch": (compare_recovery.launch, 7),
     "memory": (compare_costs.memory, 1),
     "soak": (compare_soak.soak, 1000),
 }
@@ -72,8 +73,8 @@ def update_docs(saved: dict[str, dict[str, list[str]]]) -> None:
     head, _, rest = page.read_text().partition(start)
     tables = markdown([Result(**saved[name]) for name in ROWS if name in saved])
     if "goodput" in saved:
-        shutil.copy(compare_recovery.PLOT, DOCS / "images")
-        tables += "\n\n![Steps gained over time under each launcher](images/goodput.png)"
+        shutil.copy(compare_goodput.PLOT, DOCS / "images")
+        tables += "\n\n![Training gained over time under each launcher](images/goodput.png)"
     page.write_text(f"{head}{start}\n\n{machine()}\n\n{tables}\n\n{rest[rest.index(end) :]}")
 
 
@@ -99,7 +100,7 @@ def main() -> int:
         print(f": {time.monotonic() - start:.0f} s", file=sys.stderr)
     print(f"{machine()}\n\n{markdown(results)}")
     if "goodput" in saved:
-        print(f"\nThe plot is {compare_recovery.PLOT}")
+        print(f"\nThe plot is {compare_goodput.PLOT}")
     if arguments.docs:
         update_docs(saved)
     if failed:

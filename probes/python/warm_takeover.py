@@ -73,6 +73,7 @@ class Takeover:
         self.pid = os.getpid()
         self.settled = False
         self.rewind()
+        self.find_changed_file()  # A rehearsal, in which a fork copies the pages that it takes.
         self.note_pending()
         for entry in standby.imports:
             for kind in ("asked", "awaited") if is_awaited(entry) else ():
@@ -112,6 +113,9 @@ class Takeover:
                 is_stale = entry.setting.get(key) != value and key not in entry.overlay
                 if is_stale and key[1] in entry.reads:
                     return self.ban(entry, f"reads {key[1]}, which changes with each attempt")
+        return self.find_changed_file()
+
+    def find_changed_file(self) -> "str | None":
         for path, mark in {**self.standby.own_files, **self.standby.files}.items():
             if signature(path) != mark:
                 return f"{path} has changed"
