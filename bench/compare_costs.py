@@ -1,6 +1,7 @@
 """The rows that say what we cost while nothing goes wrong."""
 
 import contextlib
+import functools
 import os
 import random
 import re
@@ -10,16 +11,26 @@ import sys
 import tempfile
 import time
 from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TextIO
 
-from compare_job import BENCH, BUILD, COLD, NVIDIA, Words, launch_line
+from compare_job import BENCH, BUILD, COLD, NVIDIA, Words, children, launch_line
 from compare_table import Measure, Result
 
 PROBE = BENCH / "compare_probe.py"
-BLOCKS = 150
 PRELOAD_ROUNDS = 301
 
-# Takes a matrix's width and a number of steps, and returns the seconds a step.
-Trainer = Callable[[int, int], float]
+# Whether malloc gives memory back after each step is otherwise a process's luck.
+STEADY = {
+    "OMP_NUM_THREADS": "1",
+    "PYTHONHASHSEED": "0",
+    "MALLOC_TRIM_THRESHOLD_": str(1 << 30),
+    "MALLOC_MMAP_THRESHOLD_": str(1 << 24),
+}
+
+# Takes a few steps with a matrix of that width, and returns the seconds a step.
+Step = Callable[[int], float]
 
 
 def printed_samples(launcher: str, worker: Words) -> list[float]:
@@ -51,47 +62,99 @@ def calls(count: int) -> Result:
 
 
 @contextlib.contextmanager
+def on_core(core: int) -> Iterator[None]:
+    cores = os.sched_getaffinity(0)
+    os.sched_setaffinity(0, [core])
+    try:
+        yield
+    finally:
+        os.sched_setaffinity(0, cores)
+
+
+@dataclass
+class Trainer:
+    pid: int
+    paths: list[Path]
+    files: contextlib.ExitStack
+
+    @functools.cached_property
+    def pipes(self) -> tuple[TextIO, TextIO]:
+        """Opening them waits for its imports, so not before the other has been started too."""
+        orders = self.files.enter_context(self.paths[0].open("w", buffering=1))
+        return orders, self.files.enter_context(self.paths[1].open())
+
+    def step_s(self, width: int, probed: bool = True) -> float:
+        orders, answers = self.pipes
+        print(width, int(probed), file=orders)
+        return float(answers.readline())
+
+
+@contextlib.contextmanager
 def trainer(supervised: bool) -> Iterator[Trainer]:
     with tempfile.TemporaryDirectory() as name:
-        pipes = [f"{name}/orders", f"{name}/answers"]
+        pipes = [Path(name, "orders"), Path(name, "answers")]
         for pipe in pipes:
             os.mkfifo(pipe)
         worker: Words = [PROBE, "steps", *pipes]
         line = launch_line(COLD, 1, worker, 600, 0) if supervised else [sys.executable, *worker]
-        variables = {**os.environ, "OMP_NUM_THREADS": "1", "PYTHONHASHSEED": "0"}
+        variables = {**os.environ, **STEADY}
         with (
-            subprocess.Popen(line, cwd=name, env=variables, stderr=subprocess.DEVNULL),
-            open(pipes[0], "w", buffering=1) as orders,
-            open(pipes[1]) as answers,
+            subprocess.Popen(line, cwd=name, env=variables, stderr=subprocess.DEVNULL) as process,
+            contextlib.ExitStack() as files,
         ):
-
-            def train(width: int, steps: int) -> float:
-                print(width, steps, file=orders)
-                return float(answers.readline())
-
-            yield train
+            yield Trainer(process.pid, pipes, files)
 
 
-def added_s(bare: Trainer, supervised: Trainer, width: int, steps: int) -> tuple[float, float]:
+def added_s(plain: Step, ours: Step, width: int, turns: int) -> tuple[float, float]:
     """A step's time, and what we add. The two take short turns on one core, to share its moods."""
-    pairs = [(bare(width, steps), supervised(width, steps)) for _ in range(BLOCKS)]
+    pairs = []
+    with on_core(min(os.sched_getaffinity(0))):  # they are on the last
+        for turn in range(turns):
+            # Whichever goes second is a little faster.
+            order = (plain, ours) if turn // 10 % 2 else (ours, plain)
+            times = {take: take(width) for take in order}
+            pairs.append((times[plain], times[ours]))
     return statistics.median(a for a, _ in pairs), statistics.median(b - a for a, b in pairs)
 
 
+def lost_percent(plain: Step, ours: Step, width: int, turns: int) -> float:
+    step_s, more_s = added_s(plain, ours, width, turns)
+    return 100 * more_s / (step_s + more_s)
+
+
+def width_for_1_ms(plain: Step, ours: Step) -> int:
+    width = 200
+    for _ in range(4):
+        width = 8 * round(width / 8 * (0.001 / added_s(plain, ours, width, 6)[0]) ** (1 / 3))
+    return width
+
+
+def supervision_s(agent: int) -> float:
+    """The processor time of an agent, its coordinator and its keepers."""
+    tasks = (t for pid in (agent, *children(agent)) for t in Path(f"/proc/{pid}/task").iterdir())
+    return sum(int((task / "schedstat").read_text().split()[0]) for task in tasks) / 1e9
+
+
 def throughput(count: int) -> Result:
+    """Two like processes differ by about 0.5%, so the probe is also timed within one."""
     slower = Measure("Throughput lost under the preload, 1 ms steps", "%")
-    added = Measure("Time added to the smallest optimizer step", "µs")
+    within = Measure("The same in one process, with the step probe on and off", "%")
+    added = Measure("Time that the probe adds to the smallest optimizer step", "µs")
+    beside = Measure("The agent and the coordinator meanwhile", "% of a core")
     for _ in range(count):
-        with trainer(supervised=False) as bare, trainer(supervised=True) as supervised:
-            supervised(1, 1)
-            times = {width: min(bare(width, 3), bare(width, 3)) for width in range(64, 512, 16)}
-            width = min(times, key=lambda width: abs(times[width] - 0.001))
-            step_s, more_s = added_s(bare, supervised, width, 10)
-            slower.add(COLD, 100 * more_s / (step_s + more_s))
-            added.add(COLD, 1e6 * added_s(bare, supervised, 1, 50)[1])
+        with trainer(supervised=False) as bare, trainer(supervised=True) as ours:
+            unprobed = functools.partial(ours.step_s, probed=False)
+            width = width_for_1_ms(bare.step_s, ours.step_s)
+            start, used_s = time.monotonic(), supervision_s(ours.pid)
+            slower.add(COLD, lost_percent(bare.step_s, ours.step_s, width, 400))
+            within.add(COLD, lost_percent(unprobed, ours.step_s, width, 200))
+            added.add(COLD, 1e6 * added_s(unprobed, ours.step_s, 1, 200)[1])
+            used_s = supervision_s(ours.pid) - used_s
+            beside.add(COLD, 100 * used_s / (time.monotonic() - start))
     result = Result()
-    result.show(slower, added)
+    result.show(slower, within, added, beside)
     result.at_most(slower, COLD, 0.5)
+    result.at_most(within, COLD, 0.5)
     return result
 
 
@@ -99,16 +162,6 @@ def run_time_s(line: list[str], variables: dict[str, str]) -> float:
     start = time.perf_counter()
     os.waitpid(os.posix_spawn(line[0], line, variables), 0)
     return time.perf_counter() - start
-
-
-@contextlib.contextmanager
-def on_one_core() -> Iterator[None]:
-    cores = os.sched_getaffinity(0)
-    os.sched_setaffinity(0, [max(cores)])
-    try:
-        yield
-    finally:
-        os.sched_setaffinity(0, cores)
 
 
 def added_by_ms(libraries: list[str], line: list[str]) -> list[float]:
@@ -130,7 +183,7 @@ def preload(count: int) -> Result:
     programs = {"`true`": ["/bin/true"], "`python -S -c pass`": [sys.executable, "-Sc", "pass"]}
     libraries = [str(BUILD / "lib/libaimaster.so"), str(BUILD / "bench/libempty.so")]
     subprocess.run(["cc", "-shared", "-xc", os.devnull, "-o", libraries[1]], check=True)
-    with on_one_core():
+    with on_core(max(os.sched_getaffinity(0))):
         for name, line in programs.items():
             for _ in range(count):
                 ours_ms, empty_ms = added_by_ms(libraries, line)

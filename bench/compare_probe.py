@@ -4,10 +4,16 @@ usage: compare_probe.py calls aimaster|nvidia
        compare_probe.py steps ORDERS ANSWERS
 """
 
+import collections
 import os
+import random
+import statistics
 import sys
 import time
 import timeit
+import types
+
+TURNS_IN_PLACE = 4
 
 
 def calls(library: str) -> None:
@@ -26,24 +32,36 @@ def calls(library: str) -> None:
 
 
 def steps(orders: str, answers: str) -> None:
-    """For each line of "WIDTH STEPS", trains that much and answers with the seconds a step."""
+    """For each line of "WIDTH PROBED", takes a turn and answers with the seconds a step."""
     import torch
 
+    weight = torch.nn.Parameter(torch.zeros(1))
+    optimizer = torch.optim.SGD([weight], 0)
+    # The method that the probe replaces, as PyTorch has it and as it is now.
+    methods = [types.MethodType(lambda _: None, optimizer), optimizer._optimizer_step_code]
     os.sched_setaffinity(0, [max(os.sched_getaffinity(0))])
-    trainers = {}
+
+    def step_s(batch: "torch.Tensor") -> float:
+        start = time.perf_counter()
+        optimizer.zero_grad()
+        (batch @ weight).sum().backward()
+        optimizer.step()
+        return time.perf_counter() - start
+
+    gaps: collections.deque[object] = collections.deque(maxlen=32)
+    batch = torch.ones(0)
     with open(orders) as lines, open(answers, "w", buffering=1) as answer:
-        for line in lines:
-            width, count = map(int, line.split())
-            if width not in trainers:
-                weight = torch.nn.Parameter(torch.zeros(width, width))
-                trainers[width] = weight, torch.randn(width, width), torch.optim.SGD([weight], 0)
-            weight, batch, optimizer = trainers[width]
-            start = time.perf_counter()
-            for _ in range(count):
-                optimizer.zero_grad()
-                (batch @ weight).sum().backward()
-                optimizer.step()
-            print((time.perf_counter() - start) / count, file=answer)
+        for turn, line in enumerate(lines):
+            width, probed = map(int, line.split())
+            vars(optimizer)["_optimizer_step_code"] = methods[probed]
+            # Where a tensor lies changes a step's time by more than we do, so they keep moving.
+            if width != len(batch) or turn % TURNS_IN_PLACE == 0:
+                gaps.append(torch.empty(random.randrange(2 * width * width)))
+                weight.grad, weight.data = None, torch.zeros(width, width)
+                batch = torch.ones(width, width)
+            step_s(batch)  # takes the caches back from the other process
+            print(statistics.median(step_s(batch) for _ in range(3)), file=answer)
+    os._exit(0)  # PyTorch's teardown takes seconds
 
 
 if __name__ == "__main__":
