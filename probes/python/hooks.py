@@ -62,15 +62,10 @@ class Iterations:
     """
 
     def __init__(self) -> None:
-        self.counted = 0
         self.first: Callable[[], object] = lambda: None
         self.updated: set[int] = set()
         # An optimizer whose every update is known to be a step, until another one updates.
         self.lone: Callable[[], object] = type(None)
-
-    def count(self, steps: int) -> None:
-        self.counted += steps
-        native.count_steps(steps)
 
     def update(self, optimizer: object) -> None:
         key = id(optimizer)
@@ -78,7 +73,7 @@ class Iterations:
         if key in self.updated or self.first() is None:
             self.first = ref(optimizer)
             self.updated = {key}
-            self.count(1)
+            native.count_step(optimizer)
         else:
             self.updated.add(key)
             native.activity()

@@ -5,7 +5,7 @@ if TYPE_CHECKING:
     from typing import Any
 
     import native
-    from hooks import Args, Keywords, argument, iterations, observe
+    from hooks import Args, Keywords, argument, observe
 
 
 class Batches:
@@ -16,13 +16,13 @@ class Batches:
 
     def begin(self, args: "Args", kwargs: "Keywords") -> None:
         self.first = argument(args, kwargs, 1, "batch")
-        self.counted_before = iterations.counted
+        self.counted_before = native.counted()
 
     def end(self, args: "Args", kwargs: "Keywords") -> None:
         batches = argument(args, kwargs, 1, "batch") - self.first + 1
-        missed = batches - (iterations.counted - self.counted_before)
+        missed = batches - (native.counted() - self.counted_before)
         if missed > 0:
-            iterations.count(missed)
+            native.count_steps(missed)
 
 
 def watch_callbacks(module: "Any") -> None:

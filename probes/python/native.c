@@ -34,7 +34,8 @@ py_object *native_compile(const char *file)
 
 static py_object *none(void)
 {
-    return py.Py_BuildValue("");
+    py.Py_IncRef(py.none);
+    return py.none;
 }
 
 /* False if the hook raised. */
@@ -185,6 +186,25 @@ static py_object *use_huge_pages(py_object *module, py_object *args)
     return none();
 }
 
+static _Atomic unsigned long long steps_counted;
+
+static py_object *counted(py_object *module, py_object *args)
+{
+    (void)module;
+    (void)args;
+    return py.Py_BuildValue("K", steps_counted);
+}
+
+/* It runs with cold caches at every training step, so it has nothing to unpack. */
+static py_object *count_step(py_object *module, py_object *optimizer)
+{
+    (void)module;
+    (void)optimizer;
+    steps_counted++;
+    progress_count_steps(1);
+    return none();
+}
+
 static py_object *count_steps(py_object *module, py_object *args)
 {
     (void)module;
@@ -192,6 +212,7 @@ static py_object *count_steps(py_object *module, py_object *args)
     if (!py.PyArg_ParseTuple(args, "K", &count)) {
         return NULL;
     }
+    steps_counted += count;
     progress_count_steps(count);
     return none();
 }
@@ -271,10 +292,24 @@ py_object *native_module(void)
 #name, (void (*)(void))(name), PY_METH_VARARGS, NULL                                       \
     }
     static const struct py_method methods[] = {
-        METHOD(activity), METHOD(attach),          METHOD(begin_group),    METHOD(end_group),
-        METHOD(code),     METHOD(count_steps),     METHOD(finish),         METHOD(is_rank),
-        METHOD(observed), METHOD(raised),          METHOD(set_serving),    METHOD(has_stepped),
-        METHOD(variable), METHOD(become_instance), METHOD(use_huge_pages), {0},
+        METHOD(activity),
+        METHOD(attach),
+        METHOD(begin_group),
+        METHOD(end_group),
+        METHOD(code),
+        METHOD(count_steps),
+        METHOD(finish),
+        METHOD(is_rank),
+        METHOD(observed),
+        METHOD(raised),
+        METHOD(set_serving),
+        METHOD(has_stepped),
+        METHOD(variable),
+        METHOD(become_instance),
+        METHOD(use_huge_pages),
+        METHOD(counted),
+        {"count_step", (void (*)(void))count_step, PY_METH_O, NULL},
+        {0},
     };
     py_object *module = py.PyModule_New("aimaster");
     if (module && py.PyModule_AddFunctions(module, methods) != 0) {

@@ -46,7 +46,7 @@ def on_destroy_process_group(args: "Args", kwargs: "Keywords") -> None:
 
 def error_in_hand() -> "BaseException | None":
     error = sys.exc_info()[1]
-    return error if isinstance(error, Exception) and iterations.counted else None
+    return error if isinstance(error, Exception) and native.counted() else None
 
 
 def on_barrier(_args: "Args", _kwargs: "Keywords") -> None:
@@ -162,8 +162,7 @@ def hide_from_dynamo(dynamo: "Any") -> None:
     def _optimizer_step_code(self: object) -> None:
         # The usual cases take a fraction of the time. Dynamo leaves a frame with no tensor alone.
         if not is_tracing() and self is iterations.lone():
-            iterations.counted += 1
-            native.count_steps(1)
+            native.count_step(self)
         elif not is_tracing() and id(self) in plain:
             on_plain_step(self)
         elif may_break():

@@ -7,7 +7,7 @@ if TYPE_CHECKING:
     from typing import Any
 
     import native
-    from hooks import Args, iterations, observe
+    from hooks import Args, observe
 
 UPDATE_PREFIXES = (
     "Apply",
@@ -45,7 +45,7 @@ def trains(operation: "Any") -> bool:
 def after_run(args: "Args", _kwargs: object) -> None:
     targets, fetches = args[2:4]
     if any(map(trains, targets)) or any(trains(tensor.op) for tensor in fetches):
-        iterations.count(1)
+        native.count_steps(1)
     else:
         native.activity()
 
