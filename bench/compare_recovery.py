@@ -1,7 +1,6 @@
 """The rows that time a launcher: at the start, after a kill, and after a hang."""
 
 import signal
-import time
 
 from compare_job import (
     BENCH,
