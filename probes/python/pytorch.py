@@ -158,11 +158,12 @@ def hide_from_dynamo(dynamo: "Any") -> None:
 
     compiler = getattr(sys.modules["torch"], "compiler", None)
     is_tracing = getattr(compiler, "is_dynamo_compiling", lambda: True)
+    count_step = native.count_step  # with cold caches, each object on the way costs
 
     def _optimizer_step_code(self: object) -> None:
         # The usual cases take a fraction of the time. Dynamo leaves a frame with no tensor alone.
         if not is_tracing() and self is iterations.lone():
-            native.count_step(self)
+            count_step(self)
         elif not is_tracing() and id(self) in plain:
             on_plain_step(self)
         elif may_break():
