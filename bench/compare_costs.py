@@ -10,12 +10,13 @@ import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TextIO
 
 from compare_job import BENCH, BUILD, COLD, NVIDIA, Words, children, launch_line
+from compare_probe import middle_mean
 from compare_table import Measure, Result
 
 PROBE = BENCH / "compare_probe.py"
@@ -28,9 +29,6 @@ STEADY = {
     "MALLOC_TRIM_THRESHOLD_": str(1 << 30),
     "MALLOC_MMAP_THRESHOLD_": str(1 << 24),
 }
-
-# Takes a few steps with a matrix of that width, and returns the seconds a step.
-Step = Callable[[int], float]
 
 
 def printed_samples(launcher: str, worker: Words) -> list[float]:
@@ -83,10 +81,11 @@ class Trainer:
         orders = self.files.enter_context(self.paths[0].open("w", buffering=1))
         return orders, self.files.enter_context(self.paths[1].open())
 
-    def step_s(self, width: int, probed: bool = True) -> float:
+    def ask(self, *order: object) -> list[float]:
+        """See steps() in compare_probe.py."""
         orders, answers = self.pipes
-        print(width, int(probed), file=orders)
-        return float(answers.readline())
+        print(*order, file=orders)
+        return [float(word) for word in answers.readline().split()]
 
 
 @contextlib.contextmanager
@@ -105,27 +104,26 @@ def trainer(supervised: bool) -> Iterator[Trainer]:
             yield Trainer(process.pid, pipes, files)
 
 
-def added_s(plain: Step, ours: Step, width: int, turns: int) -> tuple[float, float]:
+def added_s(bare: Trainer, ours: Trainer, width: int, turns: int) -> tuple[float, float]:
     """A step's time, and what we add. The two take short turns on one core, to share its moods."""
     pairs = []
     with on_core(min(os.sched_getaffinity(0))):  # they are on the last
         for turn in range(turns):
             # Whichever goes second is a little faster.
-            order = (plain, ours) if turn // 10 % 2 else (ours, plain)
-            times = {take: take(width) for take in order}
-            pairs.append((times[plain], times[ours]))
-    return statistics.median(a for a, _ in pairs), statistics.median(b - a for a, b in pairs)
+            order = (bare, ours) if turn // 10 % 2 else (ours, bare)
+            times = {each.pid: each.ask("turn", width)[0] for each in order}
+            pairs.append((times[bare.pid], times[ours.pid]))
+    return statistics.median(a for a, _ in pairs), middle_mean(b - a for a, b in pairs)
 
 
-def lost_percent(plain: Step, ours: Step, width: int, turns: int) -> float:
-    step_s, more_s = added_s(plain, ours, width, turns)
+def lost_percent(step_s: float, more_s: float) -> float:
     return 100 * more_s / (step_s + more_s)
 
 
-def width_for_1_ms(plain: Step, ours: Step) -> int:
+def width_for_1_ms(bare: Trainer, ours: Trainer) -> int:
     width = 200
     for _ in range(4):
-        width = 8 * round(width / 8 * (0.001 / added_s(plain, ours, width, 6)[0]) ** (1 / 3))
+        width = 8 * round(width / 8 * (0.001 / added_s(bare, ours, width, 8)[0]) ** (1 / 3))
     return width
 
 
@@ -143,12 +141,11 @@ def throughput(count: int) -> Result:
     beside = Measure("The agent and the coordinator meanwhile", "% of a core")
     for _ in range(count):
         with trainer(supervised=False) as bare, trainer(supervised=True) as ours:
-            unprobed = functools.partial(ours.step_s, probed=False)
-            width = width_for_1_ms(bare.step_s, ours.step_s)
+            width = width_for_1_ms(bare, ours)
             start, used_s = time.monotonic(), supervision_s(ours.pid)
-            slower.add(COLD, lost_percent(bare.step_s, ours.step_s, width, 400))
-            within.add(COLD, lost_percent(unprobed, ours.step_s, width, 200))
-            added.add(COLD, 1e6 * added_s(unprobed, ours.step_s, 1, 200)[1])
+            slower.add(COLD, lost_percent(*added_s(bare, ours, width, 450)))
+            within.add(COLD, lost_percent(*ours.ask("switch", width, 500)))
+            added.add(COLD, 1e6 * ours.ask("switch", 1, 500)[1])
             used_s = supervision_s(ours.pid) - used_s
             beside.add(COLD, 100 * used_s / (time.monotonic() - start))
     result = Result()
