@@ -82,7 +82,8 @@ def spread(values: tuple[float, ...]) -> str:
     return f"{statistics.median(values):.2f} s ({min(values):.2f} to {max(values):.2f})"
 
 
-def measure(build: Path, nodes: int, stack: contextlib.ExitStack) -> str:
+def measure(build: Path, nodes: int, stack: contextlib.ExitStack) -> Iterator[str]:
+    """The cells of its row, each as soon as it is known."""
     report = Path(stack.enter_context(tempfile.TemporaryDirectory())) / "report.json"
     line = ("coordinator", "--listen", "127.0.0.1:0", "--run-dir", report.parent, *FLAGS.split())
     coordinator = stack.enter_context(running(build / "bin/aimaster", *line))
@@ -96,19 +97,16 @@ def measure(build: Path, nodes: int, stack: contextlib.ExitStack) -> str:
     ]
     agents = ("env", HUGE_PAGES, build / "bench/agents", address, nodes)
     fleets = [stack.enter_context(running(*agents, *share)) for share in shares]
-    joining = next_start(fleets)[1] - began
+    yield from (f"{nodes * RANKS_PER_NODE:,}", f"{nodes:,}")
+    yield f"{next_start(fleets)[1] - began:.1f} s"
     time.sleep(SETTLE_S)
     before = cpu_seconds(coordinator.pid)
     time.sleep(QUIET_S)
-    cores = (cpu_seconds(coordinator.pid) - before) / QUIET_S
-    stops, starts = zip(*(restart(fleets) for _ in range(RESTARTS)), strict=True)
-    young_mib = peak_mib(coordinator.pid)
+    yield f"{(cpu_seconds(coordinator.pid) - before) / QUIET_S:.3f}"
+    yield from map(spread, zip(*(restart(fleets) for _ in range(RESTARTS)), strict=True))
+    yield f"{peak_mib(coordinator.pid):,.0f} MiB"
     age(fleets)
-    return (
-        f"| {nodes * RANKS_PER_NODE:,} | {nodes:,} | {joining:.1f} s | {cores:.3f} "
-        f"| {spread(stops)} | {spread(starts)} "
-        f"| {young_mib:,.0f} MiB | {peak_mib(coordinator.pid):,.0f} MiB |"
-    )
+    yield f"{peak_mib(coordinator.pid):,.0f} MiB"
 
 
 def main() -> None:
@@ -119,7 +117,9 @@ def main() -> None:
     print("|---" * 8 + "|")
     for nodes in [int(word) for word in sys.argv[2:]] or [1250, 12500]:
         with contextlib.ExitStack() as stack:
-            print(measure(Path(sys.argv[1]), nodes, stack), flush=True)
+            for cell in measure(Path(sys.argv[1]), nodes, stack):
+                print(f"| {cell} ", end="", flush=True)
+            print("|")
 
 
 if __name__ == "__main__":
