@@ -25,7 +25,7 @@
 #define SLICES 100 /* of a second, over which the heartbeats are spread */
 #define PORTS 16
 #define PINGS_AN_HOUR 720
-#define PINGS_AT_ONCE 48
+#define PINGS_AT_ONCE 16
 
 struct agent {
     struct fleet *fleet;
