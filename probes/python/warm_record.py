@@ -66,11 +66,18 @@ class Owner:
             return not is_installed("/" + spec.origin[len(self.directory) :])
         return not is_installed(spec.origin)
 
-    def is_asking(self) -> bool:
-        """Whether the import in hand is the user's, rather than one that a library has put off."""
-        scope = next((each for each, _ in callers() if each.get("__name__") != "importlib"), {})
-        spec = scope.get("__spec__")
-        return self.owns(spec) if spec else scope.get("__name__") == "__main__"
+    def is_asking(self, module: str) -> bool:
+        """Whether the user's code names the import in hand. Else a library has put it off till now,
+        in native code perhaps, or it is part of an `import *`."""
+        by_call = False
+        for scope, code in callers():
+            if scope.get("__name__") != "importlib":
+                spec = scope.get("__spec__")
+                named = module.rpartition(".")[2] in ".".join(code.co_names).split(".")
+                is_own = self.owns(spec) if spec else scope.get("__name__") == "__main__"
+                return is_own and (named or by_call)
+            by_call = True
+        return False
 
 
 class Tracker:
@@ -153,7 +160,7 @@ class Recorder:
                 self.overlay = self.tracker.begin()
                 self.channels.ledger.add("origin", spec.name, spec.origin)
                 self.channels.ledger.add("used", spec.name, self.tracker.used)
-                self.asked = self.owner.is_asking()
+                self.asked = self.owner.is_asking(spec.name)
                 if self.asked:
                     self.channels.ledger.add("asked", spec.name, None)
                 self.objection = None

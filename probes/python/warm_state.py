@@ -9,6 +9,7 @@ import sys
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Callable, Iterable, Iterator
+    from types import CodeType
     from typing import Any
 
     import native
@@ -217,12 +218,12 @@ def is_standard(spec: "Any") -> bool:
     return spec.origin.startswith(STANDARD_LIBRARY) and not is_installed(spec.origin)
 
 
-def callers() -> "Iterator[tuple[dict[str, Any], str]]":
-    """The globals and the function of each frame, innermost first, but for importlib's and ours."""
+def callers() -> "Iterator[tuple[dict[str, Any], CodeType]]":
+    """The globals and the code of each frame, innermost first, but for importlib's and ours."""
     frame: Any = sys._getframe()
     while frame:
         if not frame.f_code.co_filename.startswith(("<aimaster ", "<frozen importlib.")):
-            yield frame.f_globals, frame.f_code.co_name
+            yield frame.f_globals, frame.f_code
         frame = frame.f_back
 
 

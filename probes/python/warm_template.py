@@ -177,16 +177,16 @@ class Template:
 
     def on_unique(self, deed: str, *_call: object) -> None:
         """It is the doing of the nearest library, unless the standard one does it to load."""
-        for scope, function in callers() if self.standby.current else ():
+        for scope, code in callers() if self.standby.current else ():
             spec = scope.get("__spec__")
-            if (scope.get("__name__"), function) in FORGETFUL:
+            if (scope.get("__name__"), code.co_name) in FORGETFUL:
                 return
             if spec and not is_standard(spec):
                 package = spec.name.partition(".")[0]
                 if package not in HARMLESS:
                     self.objections.append(f"{package} {deed} as it loads")
                 return
-            if function == "<module>":
+            if code.co_name == "<module>":
                 return
 
     def find_objection(self) -> "str | None":

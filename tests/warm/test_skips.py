@@ -79,6 +79,24 @@ def test_what_only_a_library_asked_for_is_not_missed(rig):
     assert (job.wait(), starts(job)) == (0, ["warm"])
 
 
+@pytest.mark.parametrize(
+    "line",
+    [
+        "from heavy import *",
+        "from heavy import part",
+        "import heavy.part as piece",
+        "import importlib; importlib.import_module('heavy.part')",
+        "from ctypes import *; pythonapi.PyImport_ImportModuleLevel(b'heavy.part', *[None] * 3, 0)",
+    ],
+)
+def test_no_way_of_importing_passes_for_a_skip(rig, line):
+    rig.install("heavy", "__all__ = ['part']")
+    rig.install("heavy.part")
+    job = rig.start(f"import heavy\n{line}\nimport later")
+    restart(job)
+    assert (job.wait(), starts(job), len(rig.importers("heavy.part"))) == (0, ["warm"], 2)
+
+
 def test_a_script_that_looks_in_sys_modules_starts_over_only_twice(rig):
     code = f"{HEAD}import heavy\nif 'setup' not in sys.modules: import setup\nimport later\n{SHOW}"
     job = rig.start(code, last=3)
