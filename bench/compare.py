@@ -31,7 +31,7 @@ ROWS: dict[str, tuple[Callable[[int], Result], int]] = {
     "hang": (compare_recovery.hang, 3),
     "goodput": (compare_goodput.goodput, 3),
     "calls": (compare_costs.calls, 1),
-    "throughput": (compare_costs.throughput, 3),
+    "throughput": (compare_costs.throughput, 9),
     "preload": (compare_costs.preload, 5),
     "launch": (compare_recovery.launch, 7),
     "memory": (compare_costs.memory, 1),

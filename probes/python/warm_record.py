@@ -6,7 +6,7 @@ It covers the main thread, up to the first step. Its records are:
                                   record gives its place
     ("origin", module, file)      where that import was found
     ("used", module, names)       the shared state that the script had changed by then
-    ("asked", module, None)       the user's code itself has asked for that import
+    ("asked", module, place)      the user's code itself has asked for that import, there
     ("awaited", module, None)     such an import was done ahead for this attempt
     ("reached", module, None)     and the script has come to it
     ("random", "", mark)          Python's generator before the script's first line
@@ -37,6 +37,7 @@ if TYPE_CHECKING:
         merged,
         random_mark,
         read_footprint,
+        read_place,
         read_setting,
         read_shared,
         signature,
@@ -68,9 +69,10 @@ class Owner:
 
     def is_asking(self, module: str) -> bool:
         """Whether the user's code names the import in hand. Else a library has put it off till now,
-        in native code perhaps, or it is part of an `import *`."""
+        in native code perhaps."""
         by_call = False
-        for scope, code in callers():
+        for frame in callers():
+            scope, code = frame.f_globals, frame.f_code
             if scope.get("__name__") != "importlib":
                 spec = scope.get("__spec__")
                 named = module.rpartition(".")[2] in ".".join(code.co_names).split(".")
@@ -162,7 +164,7 @@ class Recorder:
                 self.channels.ledger.add("used", spec.name, self.tracker.used)
                 self.asked = self.owner.is_asking(spec.name)
                 if self.asked:
-                    self.channels.ledger.add("asked", spec.name, None)
+                    self.channels.ledger.add("asked", spec.name, read_place())
                 self.objection = None
                 self.stack.append([])
             elif spec.has_location:

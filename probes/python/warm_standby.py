@@ -23,6 +23,7 @@ if TYPE_CHECKING:
         VARIABLE_KINDS,
         AgentFile,
         Channels,
+        Place,
         Setting,
         adopt_setting,
         change_setting,
@@ -79,10 +80,10 @@ def find_shadows(imports: "list[Import]") -> "set[str]":
 class Import:
     """One import that was done ahead."""
 
-    def __init__(self, name: str, overlay: "Setting", asked: bool) -> None:
+    def __init__(self, name: str, overlay: "Setting", asked: "Place | None") -> None:
         self.name = name
         self.overlay = overlay
-        self.asked = asked  # by the user's code
+        self.asked = asked  # where the user's code asked for it, if it did
         self.setting: Setting = {}
         self.modules: list[str] = []  # those that are not the standard library's
         self.native = False
@@ -256,7 +257,7 @@ class Standby:
                 obstacle = f"`import {name}` {bans[name]}"
                 break
             if name not in sys.modules and not f"{name}.".startswith(left_out):
-                entry = Import(name, overlay, name in asked)
+                entry = Import(name, overlay, asked.get(name))
                 reads.names, reads.set_by_script = entry.reads, {name for _, name in overlay}
                 self.tracker.used = used.get(name, set())
                 self.import_ahead(entry)

@@ -9,12 +9,13 @@ import sys
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Callable, Iterable, Iterator
-    from types import CodeType
+    from types import FrameType
     from typing import Any
 
     import native
 
     Key = tuple[str, str]
+    Place = list[tuple[str, int]]
     Setting = dict[Key, Any]
 
 STANDARD_LIBRARY = os.path.dirname(os.__file__) + "/"
@@ -218,13 +219,26 @@ def is_standard(spec: "Any") -> bool:
     return spec.origin.startswith(STANDARD_LIBRARY) and not is_installed(spec.origin)
 
 
-def callers() -> "Iterator[tuple[dict[str, Any], CodeType]]":
-    """The globals and the code of each frame, innermost first, but for importlib's and ours."""
-    frame: Any = sys._getframe()
+def callers() -> "Iterator[FrameType]":
+    """Innermost first, and without importlib's frames and ours."""
+    frame: FrameType | None = sys._getframe()
     while frame:
         if not frame.f_code.co_filename.startswith(("<aimaster ", "<frozen importlib.")):
-            yield frame.f_globals, frame.f_code
+            yield frame
         frame = frame.f_back
+
+
+def read_place() -> "Place":
+    """Where this thread is: each function and its line, outermost first."""
+    return [(f"{f.f_code.co_filename} {f.f_code.co_name}", f.f_lineno) for f in callers()][::-1]
+
+
+def is_past(place: "Place", other: "Place") -> bool:
+    """Whether the two part within one function, with `place` at the later line."""
+    for (function, line), (other_function, other_line) in zip(place, other):
+        if (function, line) != (other_function, other_line):
+            return function == other_function and line > other_line
+    return False
 
 
 def signature(file: str) -> object:

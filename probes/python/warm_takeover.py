@@ -26,7 +26,9 @@ if TYPE_CHECKING:
         change_setting,
         describe,
         difference,
+        is_past,
         merged,
+        read_place,
         read_setting,
         read_shared,
         signature,
@@ -58,7 +60,7 @@ def filters_changed() -> None:
 def is_awaited(entry: "Import") -> bool:
     """Only for these is it sure that the script would come to them. A library that has put an
     import off may now find it done, and never ask."""
-    return entry.asked and bool(entry.modules)
+    return bool(entry.asked and entry.modules)
 
 
 class Takeover:
@@ -69,15 +71,16 @@ class Takeover:
         self.unchecked = {entry.name: entry for entry in standby.imports}
         self.triggers = {name: entry for entry in standby.imports for name in entry.modules}
         self.triggers.update(self.unchecked)
+        self.awaited = {entry.name: entry for entry in standby.imports if is_awaited(entry)}
         self.renewed = standby.renewed
         self.pid = os.getpid()
         self.settled = False
         self.rewind()
         self.find_changed_file()  # A rehearsal, in which a fork copies the pages that it takes.
         self.note_pending()
-        for entry in standby.imports:
-            for kind in ("asked", "awaited") if is_awaited(entry) else ():
-                standby.channels.ledger.add(kind, entry.name, None)
+        for entry in self.awaited.values():
+            standby.channels.ledger.add("asked", entry.name, entry.asked)
+            standby.channels.ledger.add("awaited", entry.name, None)
 
     def note_pending(self) -> None:
         """Again after each import that is new in this attempt, so that it comes before them."""
@@ -186,38 +189,42 @@ class Takeover:
             name = f"{package.rsplit('.', level - 1)[0]}.{name}".rstrip(".")
         parts = name.split(".")
         names = [".".join(parts[: count + 1]) for count in range(len(parts))]
+        if "*" in members:
+            members = getattr(sys.modules.get(name), "__dict__", {}).get("__all__", ())
         names += [f"{name}.{member}" for member in members]
+        for each in names:
+            if self.awaited.pop(each, None):
+                self.standby.channels.ledger.add("reached", each, None)
+        self.look_for_skips()
         reached = False
         for each in names:
             entry = self.triggers.get(each)
             if entry and self.unchecked.pop(entry.name, None):
-                self.reach(entry, entry.name in names)
+                self.reach(entry)
                 reached = True
-        if (reached or not self.settled) and (native.has_stepped() or not self.unchecked):
+        is_over = native.has_stepped() or not (self.unchecked or self.awaited)
+        if is_over and (reached or not self.settled):
             self.settle()
 
-    def reach(self, entry: "Import", by_name: bool) -> None:
+    def reach(self, entry: "Import") -> None:
         """A library may rest on any that came before it."""
         if entry.modules and entry in self.pending:
             for earlier in self.pending[: self.pending.index(entry)]:
                 if not is_awaited(earlier):
                     self.check(earlier, entry.setting)
                     self.replay(earlier)
-                elif is_awaited(entry):
-                    self.skip(earlier)
-        if is_awaited(entry) and by_name:
-            self.standby.channels.ledger.add("reached", entry.name, None)
-        elif is_awaited(entry):
-            self.skip(entry)
         self.check(entry, entry.setting)
         if entry in self.pending:
             self.replay(entry)
 
-    def skip(self, entry: "Import") -> None:
-        """It may have patched another library. Once this rank has met its peers, that doubt is not
-        enough to start again, and its next standby tells of it."""
-        if os.getpid() == self.pid and not native.is_rank():
-            self.start_without(entry)
+    def look_for_skips(self) -> None:
+        """An import that the script has passed may have patched another library. Once this rank has
+        met its peers, that doubt is not enough to start again, and its next standby tells of it."""
+        if self.awaited and os.getpid() == self.pid and not native.is_rank():
+            place = read_place()
+            for entry in list(self.awaited.values()):
+                if is_past(place, entry.asked or []):
+                    self.start_without(entry)
 
     def start_without(self, entry: "Import") -> "NoReturn":
         """A script that looks in sys.modules first would skip it at every warm start."""

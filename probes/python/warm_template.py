@@ -11,6 +11,7 @@ from functools import partial
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Callable
+    from types import FrameType
     from typing import Any
 
     import native
@@ -31,9 +32,11 @@ if TYPE_CHECKING:
 else:
     globals().update(load("warm_standby.py"))
 
+PYTHONS = "Python's random numbers"
+
 # The generators of SHARED, and how to seed each from the system, given its module.
 GENERATORS: "dict[str, Callable[[Any], object]]" = {
-    "Python's random numbers": lambda random: random.seed(),
+    PYTHONS: lambda random: random.seed(),
     "NumPy's random numbers": lambda random: random.seed(),
     "PyTorch's random numbers": lambda torch: torch.default_generator.seed(),
 }
@@ -45,20 +48,21 @@ RENEWALS: "dict[str, Callable[[Any], object]]" = {
     "threading": lambda m: m.main_thread()._set_native_id(),
 }
 
-# The functions of `os` whose result is this process's alone.
+# The functions of `os` by which an import may tell a fork from a new process.
 UNIQUE = {
     "getpid": "asks for its process id",
     "getppid": "asks for its process id",
     "urandom": "draws random bytes",
     "getrandom": "draws random bytes",
+    "register_at_fork": "asks to hear of forks",
 }
 
-# Packages that call those as they load. Each notices a fork, is renewed above, or only makes a name
-# that must be unique within one process.
-HARMLESS = {"filelock", "fsspec", "numpy", "psutil", "sympy", "torch", "transformers"}
+# Packages that do such things as they load. Each only starts afresh in a fork, is renewed above, or
+# makes a name that must be unique within one process.
+HARMLESS = {"huggingface_hub", "numpy", "psutil", "rich", "sympy", "torch", "transformers"}
 
-# Functions of the standard library that call them, and keep nothing of it.
-FORGETFUL = {("logging", "makeRecord"), ("tempfile", "_get_default_tempdir")}
+# Packages and functions that may do them for anyone: they notice a fork, or keep nothing.
+FORK_AWARE = {"filelock", "fsspec", "logging.makeRecord", "tempfile._get_default_tempdir"}
 
 # A new standby is told these truly, but a template serves many attempts.
 NUMBERS = ("AIMASTER_ATTEMPT", "TORCHELASTIC_RESTART_COUNT")
@@ -67,15 +71,14 @@ PF_EXITING = 4
 NO_TEMPLATE = ""  # as the name of a ban
 
 
-def is_ahead_of(start: "Any", state: "Any") -> bool:
-    """Whether Python's generator has come to that state by drawing, rather than by a seed."""
-    generator = sys.modules["random"].Random(0)
-    generator.setstate(start)
-    for _ in range(100):
-        generator.getrandbits(32 * 624)
-        if generator.getstate()[1][:-1] == state[1][:-1]:
-            return True
-    return False
+def package_of(frame: "FrameType") -> "str | None":
+    """None for the standard library."""
+    spec = frame.f_globals.get("__spec__")
+    return spec.name.partition(".")[0] if spec and not is_standard(spec) else None
+
+
+def loading_package() -> "str | None":
+    return next((package_of(f) for f in callers() if f.f_code.co_name == "<module>"), None)
 
 
 def renew_modules() -> None:
@@ -130,7 +133,7 @@ class Template:
         self.standby = standby
         self.objections: list[str] = []
         self.directories: list[str] = []
-        self.first_states: dict[str, Any] = {}
+        self.fresh_states: dict[str, Any] = {}
         self.descriptors = descriptors()
         self.undo: list[tuple[object, str, object, object]] = []
         for name, deed in UNIQUE.items():
@@ -144,7 +147,7 @@ class Template:
                 self.note_generator("random")
         importlib: Any = sys.modules["_frozen_importlib"]
         importlib._load_unlocked = native.observed(
-            importlib._load_unlocked, None, self.after_load, None
+            importlib._load_unlocked, self.before_load, self.after_load, None
         )
 
     def watch(self, owner: object, name: str, after: "Callable[..., object]") -> None:
@@ -157,13 +160,30 @@ class Template:
             if function and getattr(owner, name) is ours:
                 setattr(owner, name, function)
 
+    def before_load(self, _args: "Args", _kwargs: object) -> None:
+        if self.standby.current:
+            self.look_for_draws(loading_package)
+
     def after_load(self, args: "Args", _kwargs: object) -> None:
         if self.standby.current:
+            self.look_for_draws(lambda: args[0].name.partition(".")[0])
             self.note_generator(args[0].name)
 
+    def look_for_draws(self, package: "Callable[[], str | None]") -> None:
+        """Python's generator is cheap enough to read at every module, and so to know who used it."""
+        if PYTHONS in self.fresh_states and read_shared([PYTHONS]) != {
+            PYTHONS: self.fresh_states[PYTHONS]
+        }:
+            self.fresh_states.update(read_shared([PYTHONS]))
+            self.blame(package(), f"uses {PYTHONS}")
+
+    def blame(self, package: "str | None", deed: str) -> None:
+        if package and package not in HARMLESS:
+            self.objections.append(f"{package} {deed} as it loads")
+
     def note_generator(self, module: str) -> None:
-        """As the system has seeded it."""
-        self.first_states.update(read_shared(n for n in GENERATORS if SHARED[n][0] == module))
+        """As the system has seeded it, or as harmless packages have left it."""
+        self.fresh_states.update(read_shared(n for n in GENERATORS if SHARED[n][0] == module))
         if module == "random":
             self.watch(sys.modules["random"].Random, "seed", self.on_seed)
 
@@ -176,17 +196,12 @@ class Template:
             self.directories.append(os.path.abspath(args[0]))
 
     def on_unique(self, deed: str, *_call: object) -> None:
-        """It is the doing of the nearest library, unless the standard one does it to load."""
-        for scope, code in callers() if self.standby.current else ():
-            spec = scope.get("__spec__")
-            if (scope.get("__name__"), code.co_name) in FORGETFUL:
+        for frame in callers() if self.standby.current else ():
+            function = f"{frame.f_globals.get('__name__')}.{frame.f_code.co_name}"
+            if FORK_AWARE & {package_of(frame), function}:
                 return
-            if spec and not is_standard(spec):
-                package = spec.name.partition(".")[0]
-                if package not in HARMLESS:
-                    self.objections.append(f"{package} {deed} as it loads")
-                return
-            if code.co_name == "<module>":
+            if frame.f_code.co_name == "<module>":
+                self.blame(package_of(frame), deed)
                 return
 
     def find_objection(self) -> "str | None":
@@ -195,9 +210,8 @@ class Template:
         files = descriptors()
         shareable = {files[1], files[2], "/dev/null"}
         for name, state in read_shared(GENERATORS).items():
-            first = self.first_states.get(name)
-            if state != first and not (first and "Python" in name and is_ahead_of(first, state)):
-                self.objections.append(f"an import sets {name}")
+            if state != self.fresh_states.get(name):
+                self.objections.append(f"an import uses {name}")
         self.objections += [
             f"an import keeps {file} open"
             for number, file in files.items()
@@ -213,6 +227,9 @@ class Template:
         self.objections += [
             why for name, why in self.standby.channels.bans.records() if name == NO_TEMPLATE
         ]
+        debugs_memory = sys.flags.dev_mode or "debug" in os.environ.get("PYTHONMALLOC", "")
+        if debugs_memory and sys.version_info < (3, 10, 1):  # CPython's bpo-42540
+            return "this Python's forks crash at exit when it checks its memory"
         if self.objections:
             return self.objections[0]
         if keeps_threads():

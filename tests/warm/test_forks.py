@@ -41,13 +41,20 @@ def test_each_fork_has_its_own_secrets_and_identity(rig):
         ("import uuid; RUN = uuid.uuid4()", "heavy draws random bytes as it loads"),
         ("import secrets; KEY = secrets.randbits(8)", "heavy draws random bytes as it loads"),
         ("import random; OWN = random.Random()", "heavy seeds a generator of its own as it loads"),
-        ("import random; random.seed(5)", "an import sets Python's random numbers"),
+        ("os.register_at_fork(after_in_child=print)", "heavy asks to hear of forks as it loads"),
+        ("import random; random.seed(5)", "heavy uses Python's random numbers as it loads"),
+        (
+            "import random; ID = random.random(); import json",
+            "heavy uses Python's random numbers as it loads",
+        ),
+        ("import psutil; ME = psutil.Process()", "heavy asks for its process id as it loads"),
         ("data = open('worker.py')", "an import keeps .*/worker.py open"),
         ("import mmap; shared = mmap.mmap(-1, 1)", "an import keeps shared memory"),
         (NATIVE_THREAD, "an import keeps a thread"),
     ],
 )
 def test_what_forks_would_share_leaves_each_standby_to_import_for_itself(rig, code, objection):
+    rig.install("psutil", "Process = lambda: os.getpid()")
     rig.install("heavy", code)
     job = rig.start("import heavy", last=2)
     standbys = [restart(job, attempt) for attempt in range(2)]

@@ -71,7 +71,11 @@ def test_so_does_a_module(rig):
 def test_tracebacks_and_the_exit_status(rig, ending, status, last_line):
     rig.install("heavy", "def fail(): raise ValueError('bad batch')")
     rig.install("unreached", "print('banner')")
-    before = "import heavy, worker\nif worker.ATTEMPT == 0: import unreached"
+    before = """
+        import heavy, worker
+        worker.aim.aimaster_heartbeat()
+        if worker.ATTEMPT == 0: import unreached
+    """
     result, log = rig.compare(rig.write(before, ending))
     assert (result, log.splitlines()[-1]) == (status, last_line)
 
@@ -199,6 +203,7 @@ def test_an_import_that_a_resumed_script_skips_undoes_nothing_of_the_scripts(rig
     rig.install("setup", "import random; random.seed(5); os.environ['MODE'] = 'its own'")
     code = """
         import os, random, worker
+        worker.aim.aimaster_heartbeat()
         if worker.ATTEMPT == 0:
             import setup
         random.seed(1)

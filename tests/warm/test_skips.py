@@ -22,6 +22,7 @@ HEAD = "import os, signal, sys, worker\n"
 def _packages(rig):
     rig.install("setup", SETUP)
     rig.install("later")
+    (rig.sandbox.path / "mine.py").write_text("import setup")
 
 
 @pytest.mark.parametrize(
@@ -29,6 +30,8 @@ def _packages(rig):
     [
         "import heavy\nif not worker.ATTEMPT: import setup\nimport later",
         "if not worker.ATTEMPT: import setup\nimport heavy",
+        "import heavy\nif not worker.ATTEMPT: import setup\nimport json",
+        "import heavy\nif not worker.ATTEMPT: import mine\nimport later",
     ],
 )
 def test_the_script_starts_over_once_it_has_passed_it(rig, imports):
@@ -41,8 +44,7 @@ def test_the_script_starts_over_once_it_has_passed_it(rig, imports):
 
 
 @pytest.mark.parametrize(
-    ("joins", "then"),
-    [("", ""), ("import ctypes; ctypes.CDLL(None).aimaster_heartbeat()", "import later")],
+    ("joins", "then"), [("", ""), ("worker.aim.aimaster_heartbeat()", "import later")]
 )
 def test_too_late_for_that_it_has_no_effect_and_is_told_of(rig, joins, then):
     code = f"{HEAD}import heavy\n{joins}\nif not worker.ATTEMPT: import setup\n{then}"
@@ -86,15 +88,33 @@ def test_what_only_a_library_asked_for_is_not_missed(rig):
         "from heavy import part",
         "import heavy.part as piece",
         "import importlib; importlib.import_module('heavy.part')",
-        "from ctypes import *; pythonapi.PyImport_ImportModuleLevel(b'heavy.part', *[None] * 3, 0)",
     ],
 )
 def test_no_way_of_importing_passes_for_a_skip(rig, line):
     rig.install("heavy", "__all__ = ['part']")
     rig.install("heavy.part")
-    job = rig.start(f"import heavy\n{line}\nimport later")
+    job = rig.start(f"import heavy\n{line}\nimport later\nheavy.part")
     restart(job)
     assert (job.wait(), starts(job), len(rig.importers("heavy.part"))) == (0, ["warm"], 2)
+
+
+@pytest.mark.parametrize(
+    "code",
+    [
+        "import heavy\nheavy.look()\nimport first\nimport later",
+        "for name in ['first', 'later'][:: 1 if worker.ATTEMPT else -1]: __import__(name)",
+        "if worker.ATTEMPT: import heavy\nimport first",
+        "import ctypes\nctypes.pythonapi.PyImport_ImportModuleLevel(b'first', None, None, None, 0)",
+    ],
+)
+def test_nor_does_another_order(rig, code):
+    rig.install("heavy", "import sys\ndef look():\n    if 'later' in sys.modules: import later")
+    rig.install("first", "import heavy")
+    job = rig.start(HEAD + code, last=2)
+    restart(job, 0)
+    restart(job, 1)
+    assert (job.wait(), starts(job)) == (0, ["warm"] * 2)
+    assert "warning" not in job.stderr
 
 
 def test_a_script_that_looks_in_sys_modules_starts_over_only_twice(rig):
