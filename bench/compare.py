@@ -28,7 +28,7 @@ DOCS = BENCH.parent / "docs"
 ROWS: dict[str, tuple[Callable[[int], Result], int]] = {
     "recover": (compare_recovery.recover, 3),
     "replace": (compare_recovery.replace, 11),
-    "hang": (compare_recovery.hang, 3),
+    "hang": (compare_recovery.hang, 5),
     "goodput": (compare_goodput.goodput, 3),
     "calls": (compare_costs.calls, 1),
     "throughput": (compare_costs.throughput, 9),

@@ -38,7 +38,7 @@ def pace(job: Job, end: Event) -> float:
 
 
 def suffer_faults(
-    launcher: str, load: str, count: int, kept: Measure, stepped: Measure
+    launcher: str, load: str, count: int, kept: Measure, paced: Measure, stepped: Measure
 ) -> list[tuple[float, float]]:
     """Returns the seconds of training gained over time. They fall back at each restart."""
     with running(launcher, [TRAIN, load]) as job:
@@ -57,6 +57,7 @@ def suffer_faults(
         curve = [(0.0, 0.0)]
         for (start, end), rate in zip(itertools.pairwise(marks), paces, strict=True):
             kept.add(launcher, 100 * (end.step - start.step) / rate / (end.time - start.time))
+            paced.add(launcher, rate)
             before = curve[-1][1]
             curve += [
                 (e.time - marks[0].time, before + (e.step - start.step) / rate)
@@ -71,15 +72,16 @@ def goodput(count: int) -> Result:
 
     result = Result()
     figure = Figure(figsize=(11, 4), layout="constrained")
-    stepped = Measure("SIGKILL to first step, transformer", "s")
     for axes, (load, title) in zip(figure.subplots(1, len(LOADS)), LOADS.items(), strict=True):
         kept = Measure(
             f"Goodput, a fault every {FAULT_PERIOD_S} s, {title}", "%", more_is_better=True
         )
+        paced = Measure(f"Pace between faults, {title}", "steps/s", more_is_better=True)
+        stepped = Measure(f"SIGKILL to first step, transformer, {title}", "s")
         seconds = count * FAULT_PERIOD_S
         axes.plot([0, seconds], [0, seconds], ":", color="grey", label="no faults")
         for launcher in LAUNCHERS:
-            curve = suffer_faults(launcher, load, count, kept, stepped)
+            curve = suffer_faults(launcher, load, count, kept, paced, stepped)
             width = 2.5 if launcher in (WARM, COLD) else 1
             axes.step(*zip(*curve, strict=True), where="post", label=launcher, linewidth=width)
         axes.set(
@@ -88,8 +90,7 @@ def goodput(count: int) -> Result:
             title=f"A small transformer, {title}",
         )
         axes.legend()
-        result.show(kept)
+        result.show(kept, paced, stepped)
         result.beats(kept, WARM)
     figure.savefig(PLOT, dpi=90)
-    result.show(stepped)
     return result

@@ -10,6 +10,7 @@ from compare_job import (
     NVIDIA,
     TORCHRUN,
     WARM,
+    Job,
     running,
 )
 from compare_table import Measure, Result, number
@@ -51,7 +52,7 @@ def recover(count: int) -> Result:
     """A job's first fault is kept apart: the attempt that dies has done its own imports."""
     started = Measure("SIGKILL to the script's first line, toy model", "ms")
     stepped = Measure("SIGKILL to first step, toy model", "s")
-    first = Measure("The same, a job's first fault", "s")
+    first = Measure("SIGKILL to first step, a job's first fault", "s")
     for launcher in LAUNCHERS * count:
         with running(launcher, [TRAIN, "toy"]) as job:
             killed = 0.0
@@ -64,13 +65,22 @@ def recover(count: int) -> Result:
     result = Result()
     result.show(stepped, first, started)
     result.beats(stepped, WARM, 15)
+    result.beats(first, WARM, 15)
     result.beats(stepped, COLD)
     return result
+
+
+def check_stacks(job: Job, count: int) -> None:
+    for incident in range(1, count + 1):
+        files = (job.directory / f"run/incidents/{incident}").iterdir()
+        if not any(TRAIN.name in file.read_text() for file in files):
+            raise RuntimeError(f"incident {incident} has no Python stack")
 
 
 def hang(count: int) -> Result:
     """torchrun is not here because it does not see hangs."""
     late = Measure("A hang's deadline to replacements started", "s")
+    spared = Measure("A hang's deadline to the hung rank's last sign of life", "s")
     for launcher in (COLD, NVIDIA):
         client = ["heartbeats"] if launcher == NVIDIA else []
         with running(launcher, [TRAIN, "toy", *client], hang_s=HANG_S) as job:
@@ -81,9 +91,13 @@ def hang(count: int) -> Result:
                 started = job.wait_all("start", hung)
                 stepped = max(e.time for e in job.events if e.kind == "step" and e.time < started)
                 late.add(launcher, started - stepped - HANG_S)
+                lived = max(event.time for event in job.events if event.kind == "hangs")
+                spared.add(launcher, lived - stepped - HANG_S)
+            if launcher == COLD:
+                check_stacks(job, count)
     result = Result()
     result.show(late)
     result.at_most(late, COLD, 0.5)
-    earliest = min(late.samples[COLD])
+    earliest = min(spared.samples[COLD])
     result.judge("No restart before a hang's deadline", f"{number(earliest)} s after", earliest > 0)
     return result

@@ -36,6 +36,16 @@ class Measure:
         above, below = (ours, max(theirs)) if self.more_is_better else (min(theirs), ours)
         return above / below if below > 0 else math.inf if above > 0 else 1
 
+    def is_clear(self, contender: str, peers: tuple[str, ...], factor: float) -> bool:
+        """Whether four in five pairs of samples, one ours and one the best peer's, say the same."""
+        best = (max if self.more_is_better else min)(self.samples.keys() & peers, key=self.median)
+        wins = [
+            ours > factor * theirs if self.more_is_better else factor * ours < theirs
+            for ours in self.samples[contender]
+            for theirs in self.samples[best]
+        ]
+        return not 0.2 < statistics.mean(wins) < 0.8
+
     def lines(self) -> list[str]:
         lines: list[str] = []
         for contender, values in self.samples.items():
@@ -64,8 +74,9 @@ class Result:
     def show(self, *measures: Measure) -> None:
         self.measures += [line for measure in measures for line in measure.lines()]
 
-    def judge(self, target: str, found: str, met: bool) -> None:
-        self.targets.append(f"| {target} | {found} | {'met' if met else '**missed**'} |")
+    def judge(self, target: str, found: str, met: bool, clear: bool = True) -> None:
+        verdict = "**undecided**" if not clear else "met" if met else "**missed**"
+        self.targets.append(f"| {target} | {found} | {verdict} |")
 
     def at_most(self, measure: Measure, contender: str, limit: float) -> None:
         median = measure.median(contender)
@@ -73,13 +84,16 @@ class Result:
         self.judge(target, f"{number(median)} {measure.unit}", median <= limit)
 
     def beats(self, measure: Measure, contender: str, factor: float = 1) -> None:
-        advantage = measure.advantage(contender)
         times = f"{factor:g} times " if factor != 1 else ""
-        target = f"{measure.title} ({contender}): {times}better than the best peer"
-        self.judge(target, f"{number(advantage)} times", advantage > factor)
+        targets: dict[str, tuple[str, ...]] = {
+            f"{measure.title} ({contender}): {times}better than the best peer": PEERS
+        }
         if FORKING in measure.samples:
-            advantage = measure.advantage(contender, FRESH_PEERS)
-            self.judge("The same, forking aside", f"{number(advantage)} times", advantage > factor)
+            targets["The same, forking aside"] = FRESH_PEERS
+        for target, peers in targets.items():
+            advantage = measure.advantage(contender, peers)
+            clear = measure.is_clear(contender, peers, factor)
+            self.judge(target, f"{number(advantage)} times", advantage > factor, clear)
 
 
 def markdown(results: list[Result]) -> str:

@@ -79,7 +79,9 @@ def main() -> None:
         if not toy and RANK == 0 and step % CHECKPOINT_STEPS == 0:
             torch.save((step, model.state_dict(), optimizer.state_dict()), CHECKPOINT + ".new")
             os.replace(CHECKPOINT + ".new", CHECKPOINT)
-    time.sleep(3600)
+    while True:
+        tell("hangs")
+        time.sleep(0.005)
 
 
 if __name__ == "__main__":

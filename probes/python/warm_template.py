@@ -59,7 +59,7 @@ UNIQUE = {
 
 # Packages that do such things as they load. Each only starts afresh in a fork, is renewed above, or
 # makes a name that must be unique within one process.
-HARMLESS = {"huggingface_hub", "numpy", "psutil", "rich", "sympy", "torch", "transformers"}
+HARMLESS = {"h5py", "huggingface_hub", "numpy", "psutil", "rich", "sympy", "torch", "transformers"}
 
 # Packages and functions that may do them for anyone: they notice a fork, or keep nothing.
 FORK_AWARE = {"filelock", "fsspec", "logging.makeRecord", "tempfile._get_default_tempdir"}
@@ -68,7 +68,8 @@ FORK_AWARE = {"filelock", "fsspec", "logging.makeRecord", "tempfile._get_default
 NUMBERS = ("AIMASTER_ATTEMPT", "TORCHELASTIC_RESTART_COUNT")
 
 PF_EXITING = 4
-NO_TEMPLATE = ""  # as the name of a ban
+LOST_FORK = ""  # as the name of a ban
+MOST_LOST_FORKS = 3
 
 
 def package_of(frame: "FrameType") -> "str | None":
@@ -170,11 +171,10 @@ class Template:
             self.note_generator(args[0].name)
 
     def look_for_draws(self, package: "Callable[[], str | None]") -> None:
-        """Python's generator is cheap enough to read at every module, and so to know who used it."""
-        if PYTHONS in self.fresh_states and read_shared([PYTHONS]) != {
-            PYTHONS: self.fresh_states[PYTHONS]
-        }:
-            self.fresh_states.update(read_shared([PYTHONS]))
+        """Python's generator is cheap enough to read at every module, to know who has used it."""
+        state = read_shared([PYTHONS]).get(PYTHONS)
+        if state != self.fresh_states.get(PYTHONS, state):
+            self.fresh_states[PYTHONS] = state
             self.blame(package(), f"uses {PYTHONS}")
 
     def blame(self, package: "str | None", deed: str) -> None:
@@ -224,9 +224,8 @@ class Template:
         ]
         if any(access == b"rw-s" for _, access, *_ in mappings()):
             self.objections.append("an import keeps shared memory")
-        self.objections += [
-            why for name, why in self.standby.channels.bans.records() if name == NO_TEMPLATE
-        ]
+        failures = [why for name, why in self.standby.channels.bans.records() if name == LOST_FORK]
+        self.objections += failures[MOST_LOST_FORKS - 1 :]
         debugs_memory = sys.flags.dev_mode or "debug" in os.environ.get("PYTHONMALLOC", "")
         if debugs_memory and sys.version_info < (3, 10, 1):  # CPython's bpo-42540
             return "this Python's forks crash at exit when it checks its memory"
@@ -250,7 +249,7 @@ class Template:
             try:
                 is_fork = self.fork(int(order[2]), order[3])
             except OSError as error:
-                standby.channels.bans.add(NO_TEMPLATE, f"a fork has failed ({error})")
+                standby.channels.bans.add(LOST_FORK, f"forks keep failing ({error})")
                 return False
             if is_fork:
                 self.renew(order)

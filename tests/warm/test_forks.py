@@ -194,6 +194,19 @@ def test_a_fork_that_fails_before_its_first_step_is_followed_by_a_cold_start(rig
     assert (job.wait(), [start[:4] for start in starts(job)]) == (0, ["warm", "cold"])
 
 
+def test_where_forks_keep_failing_standbys_import_for_themselves(rig):
+    rig.install("heavy", "def refuse(): raise OSError('no memory')\nos.fork = refuse")
+    job = rig.start("import heavy", last=4)
+    for attempt in range(3):
+        job.wait_for(lambda n=attempt: said(job, "worker-0 has no standby: .*")[n:], "a failure")
+        kill_attempt(job, attempt)
+    wait_standby(job)
+    kill_attempt(job, 3)
+    assert job.wait() == 0
+    assert starts(job) == ["cold: its template died (exit status 1)"] * 3 + ["warm"]
+    assert "since forks keep failing (no memory)" in job.stderr
+
+
 def test_a_stopped_template_costs_only_a_cold_start(rig):
     job = rig.start("import heavy", last=2)
     wait_standby(job)
