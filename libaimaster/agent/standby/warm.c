@@ -202,10 +202,9 @@ void warm_tick(struct attempt *attempt)
 
 /* NULL if its standby can take over. One that is still importing might yet fail or block, and
  * that would be the attempt's fault. */
-static const char *why_cold(struct attempt *earlier)
+static const char *why_cold(const struct attempt *earlier)
 {
-    struct warm *warm = earlier->warm;
-    warm_tick(earlier);
+    const struct warm *warm = earlier->warm;
     struct process process;
     if (warm->why_cold) {
         return warm->why_cold;
@@ -213,7 +212,7 @@ static const char *why_cold(struct attempt *earlier)
     if (!warm->standby && (!warm->template || earlier->progress.steps == 0)) {
         return "a standby starts after the first step, and its last attempt ended before that";
     }
-    if (!warm->ready) {
+    if (!warm->standby || !warm->ready) {
         return "its standby was not ready yet";
     }
     bool waits = proc_read(warm->standby->pid, &process) && !strchr("TtZX", process.state);
@@ -246,8 +245,10 @@ static pid_t promote(struct attempt *attempt, struct standby *standby)
 /* Returns -1 for a cold start. Either way, the standby is no longer `earlier`'s. */
 static pid_t succeed(struct attempt *attempt, struct attempt *earlier)
 {
+    warm_tick(earlier);
     const char *why = why_cold(earlier);
-    pid_t keeper = why ? -1 : promote(attempt, earlier->warm->standby);
+    struct standby *standby = why ? NULL : earlier->warm->standby;
+    pid_t keeper = standby ? promote(attempt, standby) : -1;
     if (keeper < 0) {
         console_say(attempt->agent->console, "%s starts cold: %s", attempt->instance,
                     why ? why : strerror(errno));
