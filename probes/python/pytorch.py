@@ -19,8 +19,10 @@ if TYPE_CHECKING:
 STORE_WAIT_S = 3
 STORE_TRIES_PER_S = 2000  # by all ranks together
 
-# Live optimizers whose steps are inside no others, by id. They are spared the walk up the stack.
-plain: "dict[int, object]" = {}
+# Live optimizers that have stepped, by id.
+known: "dict[int, object]" = {}
+nested: "set[int]" = set()  # have done so inside another step
+plain: "set[int]" = set()  # never have, and are spared the walk up the stack
 
 
 def on_init_process_group(args: "Args", kwargs: "Keywords") -> None:
@@ -117,16 +119,28 @@ def on_plain_step(optimizer: object) -> None:
         iterations.lone = iterations.first
 
 
+def forget(key: int, _reference: object) -> None:
+    known.pop(key, None)
+    nested.discard(key)
+    plain.discard(key)
+
+
 @guarded
 def on_step(optimizer: object) -> None:
     """Ignores a step inside another, as when a subclass calls super().step()."""
     key = id(optimizer)
     if key in plain:
         on_plain_step(optimizer)
-    elif not is_inside_another_step():
+        return
+    if key not in known:
+        known[key] = weakref.ref(optimizer, functools.partial(forget, key))
+        plain.clear()  # It may wrap any of them.
+    if is_inside_another_step():
+        nested.add(key)
+    else:
         iterations.update(optimizer)
-        if not may_step_inside_itself(type(optimizer)):
-            plain[key] = weakref.ref(optimizer, functools.partial(plain.pop, key))
+        if key not in nested and not may_step_inside_itself(type(optimizer)):
+            plain.add(key)
 
 
 def watch_optimizers(module: "Any") -> None:

@@ -38,8 +38,10 @@ def test_pytorch_counts_one_step_an_iteration(agent, pytorch):
         "two compiled": 5,
         "compiled as one graph": 0,  # Counting would need a graph break, which fails the job.
         "one inside another": 5,
+        "wrapped after a step alone": 12,  # A wrapper is seen only as its first step ends.
+        "inside itself": 5,
         "subclasses where others have been": 60,
-        "explicit": 1000 - 99,
+        "explicit": 1000 - 116,
     }
     assert growth["evaluation"]["activity"] == growth["loader workers"]["activity"] == 4
     assert agent.page().finished

@@ -127,6 +127,23 @@ with case("one inside another"):
     train(5, outer)
     del outer
 
+with case("wrapped after a step alone"):
+    outer = Wrapping(model.parameters(), {})
+    outer.inner = sgd()
+    train(1, outer.inner)
+    train(10, outer)
+    del outer
+
+
+class Recursive(torch.optim.Optimizer):
+    def step(self, group=None):
+        for each in range(3) if group is None else ():
+            self.step(each)
+
+
+with case("inside itself"):
+    train(5, Recursive(model.parameters(), {}))
+
 with case("subclasses where others have been"):
     for _ in range(10):
         train(3, sgd())
