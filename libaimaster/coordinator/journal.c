@@ -13,6 +13,7 @@
 
 #define APPLICATION_ID 0x41494d4a /* "AIMJ" */
 #define LARGE_JOB 10000           /* instances; each page of its megabytes is a system call */
+#define SLACK_SIZE (128 << 10)    /* some 50 incidents */
 #define TEXT(number) #number
 #define NUMBER(number) TEXT(number)
 
@@ -28,8 +29,8 @@ static const char schema[] =
 /* clang-format on */
 
 /* A write-ahead log needs shared memory, which NFS lacks. PERSIST keeps the rollback
- * journal's blocks, so that commits go on when the disk has filled up, and EXCLUSIVE
- * keeps it open, which spares each commit a sync of the directory. */
+ * journal's blocks, and EXCLUSIVE keeps it open, which spares each commit a sync of the directory.
+ */
 #define SETTINGS(journal_mode)                                                                     \
     "PRAGMA locking_mode = EXCLUSIVE; PRAGMA journal_mode = " journal_mode ";"                     \
     "PRAGMA synchronous = FULL; PRAGMA cache_size = -256; PRAGMA secure_delete = OFF;"
@@ -42,8 +43,10 @@ static const char discard[] = "DELETE FROM journal WHERE kind = 0 AND number = 1
 struct journal {
     const char *run_dir;
     char *path;
-    sqlite3 *database; /* NULL until it is needed, and after a failure */
-    size_t incidents;  /* those that it holds */
+    char *rollback_path;
+    off_t reserved_for; /* the size of the file when room was last made */
+    sqlite3 *database;  /* NULL until it is needed, and after a failure */
+    size_t incidents;   /* those that it holds */
     char trouble[256];
 };
 
@@ -52,6 +55,7 @@ struct journal *journal_open(const char *run_dir)
     struct journal *journal = alloc(sizeof *journal);
     journal->run_dir = run_dir;
     journal->path = alloc_printf("%s/journal.db", run_dir);
+    journal->rollback_path = alloc_printf("%s-journal", journal->path);
     return journal;
 }
 
@@ -64,6 +68,7 @@ static void disconnect(struct journal *journal)
 void journal_close(struct journal *journal)
 {
     disconnect(journal);
+    free(journal->rollback_path);
     free(journal->path);
     free(journal);
 }
@@ -148,9 +153,7 @@ static const char *transact(struct journal *journal, const char *preamble, const
 static const char *put_in_place(struct journal *journal, const char *draft)
 {
     /* One that was moved away may have left this, which must not be rolled back into ours. */
-    char *rollback = alloc_printf("%s-journal", journal->path);
-    unlink(rollback);
-    free(rollback);
+    unlink(journal->rollback_path);
     if (rename(draft, journal->path) != 0) {
         return strerror(errno);
     }
@@ -168,6 +171,7 @@ static const char *create(struct journal *journal, const struct job *job,
 {
     disconnect(journal);
     journal->incidents = 0;
+    journal->reserved_for = 0;
     char *draft = alloc_printf("%s.new", journal->path);
     unlink(draft);
     bool ready =
@@ -184,6 +188,23 @@ static const char *create(struct journal *journal, const struct job *job,
     return trouble;
 }
 
+static off_t size_of(const char *path)
+{
+    struct stat file;
+    return stat(path, &file) == 0 ? file.st_size : 0;
+}
+
+/* Takes the blocks that it would need to double, so that commits go on when the disk has filled
+ * up. Not every file system can. */
+static void reserve_room(const char *path)
+{
+    int fd = open(path, O_WRONLY | O_CREAT | O_CLOEXEC, 0644);
+    if (fd >= 0) {
+        fallocate(fd, FALLOC_FL_KEEP_SIZE, 0, 2 * size_of(path) + SLACK_SIZE);
+        close(fd);
+    }
+}
+
 static const char *update(struct journal *journal, const struct job *job,
                           const struct report_frame *frame)
 {
@@ -192,23 +213,23 @@ static const char *update(struct journal *journal, const struct job *job,
     return ready ? transact(journal, set_aside, job, frame) : last_error(journal);
 }
 
-static bool has_content(const char *path)
-{
-    struct stat file;
-    return stat(path, &file) == 0 && file.st_size > 0;
-}
-
 const char *journal_commit(struct journal *journal, const struct job *job,
                            const struct report_frame *frame)
 {
     const char *trouble =
-        has_content(journal->path) ? update(journal, job, frame) : create(journal, job, frame);
+        size_of(journal->path) > 0 ? update(journal, job, frame) : create(journal, job, frame);
     if (trouble) {
         disconnect(journal); /* which rolls back */
-    } else {
-        journal->incidents = job_incident_count(job);
+        return trouble;
     }
-    return trouble;
+    journal->incidents = job_incident_count(job);
+    off_t size = size_of(journal->path);
+    if (size != journal->reserved_for) {
+        journal->reserved_for = size;
+        reserve_room(journal->path);
+        reserve_room(journal->rollback_path);
+    }
+    return NULL;
 }
 
 /* The first value of the first row, as text, in journal->trouble. */
@@ -272,14 +293,14 @@ enum journal_reading journal_restore(struct journal *journal, struct job *job,
                                      struct report_frame *frame, const struct node_id *host,
                                      char **error)
 {
-    if (!has_content(journal->path)) {
+    if (size_of(journal->path) == 0) {
         return JOURNAL_EMPTY;
     }
     const char *flaw =
         connect_to(journal, journal->path, 0) ? check_header(journal) : last_error(journal);
     flaw = flaw ? flaw : read_rows(journal, job, frame, host);
     disconnect(journal);
-    if (!has_content(journal->path)) {
+    if (size_of(journal->path) == 0) {
         return JOURNAL_EMPTY; /* its first commit had been cut short, and is now rolled back */
     }
     if (flaw) {

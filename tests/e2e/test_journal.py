@@ -274,6 +274,26 @@ def test_incidents_stay_in_memory_while_the_disk_is_full(sandbox):
 
 
 @pytest.mark.root
+@pytest.mark.parametrize("instances", [2, 32, 150])
+def test_the_journal_keeps_up_when_the_disk_fills(sandbox, instances):
+    script = """
+        if [ $AIMASTER_INSTANCE = worker-0 -a $AIMASTER_ATTEMPT -lt 3 ]; then
+            until grep -q '"status": "Running"' disk/run/report.json; do sleep 0.05; done
+            head -c 9M /dev/zero >> disk/filler 2>> full
+            exit 3
+        fi
+        [ $AIMASTER_ATTEMPT = 3 ] || exec sleep 10240
+    """
+    job_line = f"{AIMASTER} run --run-dir disk/run -n {instances} {RETRY}".split()
+    job = Job(
+        sandbox, [*with_disk(sandbox, "size=8m"), *job_line, "--", *shell(script)], sandbox.path
+    )
+    assert job.wait() == 0 and "3 job restarts" in messages(job)
+    assert "No space left" in read(sandbox.path / "full")
+    assert "journal.db" not in job.stderr
+
+
+@pytest.mark.root
 def test_a_full_disk_is_reported_and_the_job_is_still_restarted(sandbox):
     fill = "head -c 1M /dev/zero > disk/filler; "
     job_line = f'{AIMASTER} run --run-dir disk/run {RETRY} -- "$@"'
