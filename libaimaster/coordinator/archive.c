@@ -71,22 +71,24 @@ void archive_close(struct archive *archive)
     }
 }
 
+static bool read_on(const struct archive *archive, off_t *offset, void *into, size_t size)
+{
+    bool whole = pread(archive->fd, into, size, *offset) == (ssize_t)size;
+    *offset += (off_t)size;
+    return whole;
+}
+
 bool archive_each(const struct archive *archive, archive_visitor *visit, void *data)
 {
-    FILE *in = archive->size ? fdopen(fcntl(archive->fd, F_DUPFD_CLOEXEC, 0), "r") : NULL;
-    if (!in) {
-        return archive->size == 0;
-    }
-    rewind(in);
     bool well = true;
-    for (size_t index = 0; well && ftello(in) < archive->size; index++) {
+    off_t offset = 0;
+    for (size_t index = 0; well && offset < archive->size; index++) {
         struct sizes sizes;
-        well = fread(&sizes, sizeof sizes, 1, in) == 1;
+        well = read_on(archive, &offset, &sizes, sizeof sizes);
         uint8_t *record = well ? alloc(sizes.row + sizes.entry) : NULL;
-        well = well && fread(record, sizes.row + sizes.entry, 1, in) == 1 &&
+        well = well && read_on(archive, &offset, record, sizes.row + sizes.entry) &&
                visit(data, index, (struct bytes){record, sizes.row}, (char *)record + sizes.row);
         free(record);
     }
-    fclose(in);
     return well;
 }

@@ -33,7 +33,7 @@ void query_answer(struct coordinator *self, const struct node_id *from, const Wi
         free(text);
     } else if (query->kind == WIRE__QUERY__KIND__STATUS) {
         char *text = report_text(self->job, &self->frame);
-        query_reply(self, from, true, text);
+        query_reply(self, from, text != NULL, text ? text : REPORT_UNREADABLE);
         free(text);
     } else if (query->kind == WIRE__QUERY__KIND__STOP) {
         on_stop(self, from, query->signal);

@@ -139,6 +139,7 @@ void record_report(struct coordinator *self)
     int error = 0;
     if (!hash || hash != self->report_hash) {
         error = run_dir_put(self->config->run_dir, "report.json", put_report, self);
+        self->frame.edition++;
     }
     self->report_hash = error ? 0 : hash;
     if (error && !self->disk_trouble_told && (self->console || self->sessions)) {

@@ -153,8 +153,12 @@ char *report_text(const struct job *job, const struct report_frame *frame)
     char *text;
     size_t size;
     FILE *out = open_memstream(&text, &size);
-    report_put(out, job, frame);
+    bool whole = report_put(out, job, frame);
     fclose(out);
+    if (!whole) {
+        free(text);
+        return NULL;
+    }
     return text;
 }
 

@@ -31,6 +31,7 @@ struct report_frame {
     uint64_t dropped[DROPS];
     const json_t *previous;
     struct archive archive;
+    uint64_t edition; /* how often report.json has been written */
 };
 
 /* The part of a frame that the journal keeps, with the job's count of incidents. A new string. */
@@ -45,7 +46,8 @@ const char *report_seat_state(const struct seat *seat);
 /* Returns false if it lacks incidents, because the archive cannot be read. */
 bool report_put(FILE *out, const struct job *job, const struct report_frame *frame);
 
-/* A new string. */
+/* A new string, or NULL if it would lack incidents. */
+#define REPORT_UNREADABLE "the coordinator cannot read its older incidents from the run directory"
 char *report_text(const struct job *job, const struct report_frame *frame);
 
 /* Of the text, which is never held whole. */

@@ -4,11 +4,12 @@ import contextlib
 import json
 import os
 import socket
+from pathlib import Path
 
 import pytest
 
 from e2e.cluster import coordinator_of
-from e2e.scenario import RETRY, WAITER, assert_refused, trainer
+from e2e.scenario import ASYNC, RETRY, WAITER, assert_refused, shell, trainer
 from harness import AIMASTER, PATIENCE_S, proc_status, read
 from monitor.observe import (
     HTTP,
@@ -64,6 +65,21 @@ def test_each_address_answers_and_none_takes_a_change(sandbox):
     sandbox.touch("go")
     assert job.wait() == 0
     assert parse_metrics(read(job.run_dir / "metrics.prom"))['job_state{state="Succeeded"}'] == 1
+
+
+def test_incidents_that_cannot_be_read_give_an_error_and_not_a_shorter_report(sandbox):
+    script = shell(f"[ $AIMASTER_ATTEMPT = 0 ] && exit 3; {WAITER[2]}")
+    job = sandbox.run(f"-n 40 {ASYNC} {HTTP}", script)
+    job.wait_for(lambda: len(job.incidents) == 40, "the incidents")
+    assert len(json.loads(request(http_address(job), "/api/v1/job").text)["incidents"]) == 40
+    descriptors = Path(f"/proc/{coordinator_of(job)}/fd").iterdir()
+    os.truncate(next(fd for fd in descriptors if ".incidents-" in str(fd.resolve())), 0)
+    status = job.control("status", "--json")
+    assert "cannot read its older incidents" in status.stderr
+    assert len(json.loads(status.stdout)["incidents"]) == 40  # from report.json
+    job.wait_for(lambda: request(http_address(job), "/api/v1/job").status == 500, "the error")
+    sandbox.touch("go")
+    assert job.wait() == 0
 
 
 def test_a_coordinator_is_ready_before_its_job_comes(sandbox):

@@ -25,7 +25,8 @@ struct monitor {
     struct event *slicer;
     char *report; /* NULL unless someone has just asked for it */
     uint64_t report_expiry_ms;
-    uint64_t round_ms; /* when the next round of chores is due */
+    uint64_t report_edition; /* report.json's, when that was made */
+    uint64_t round_ms;       /* when the next round of chores is due */
     ARRAY(char *) warnings;
     bool disk_trouble_told;
     bool hook_trouble_told;
@@ -106,7 +107,8 @@ static void look_for_trouble(struct monitor *monitor)
 static void answer_server(struct monitor *monitor)
 {
     const struct job *job = monitor->config.job;
-    if (job->now_ms >= monitor->report_expiry_ms) {
+    uint64_t edition = monitor->config.frame->edition;
+    if (job->now_ms >= monitor->report_expiry_ms || edition != monitor->report_edition) {
         free(monitor->report);
         monitor->report = NULL;
     }
@@ -114,6 +116,7 @@ static void answer_server(struct monitor *monitor)
     if (wants & WANT_REPORT && !monitor->report) {
         uint64_t began_ms = clock_thread_ms();
         monitor->report = report_text(job, monitor->config.frame);
+        monitor->report_edition = edition;
         monitor->report_expiry_ms = job->now_ms + REPORT_LIFE * (clock_thread_ms() - began_ms);
     }
     if (wants) {

@@ -24,7 +24,7 @@
 
 static void report_render(const struct snapshot *snapshot, FILE *out)
 {
-    fputs(snapshot->report ? snapshot->report : "{}\n", out);
+    fputs(snapshot->report, out);
 }
 
 static const struct view {
@@ -108,6 +108,10 @@ static void release(const void *text, size_t size, void *data)
 static void answer(struct server *server, const struct waiter *waiter,
                    const struct snapshot *snapshot, struct body **body)
 {
+    if (waiter->view->want == WANT_REPORT && !snapshot->report) {
+        reply_text(waiter->request, HTTP_INTERNAL, REPORT_UNREADABLE "\n");
+        return;
+    }
     if (!*body) {
         *body = alloc(sizeof **body);
         (*body)->users = 1;
