@@ -189,6 +189,11 @@ class Job(Process):
             f"{ranks} ranks to reach step {step}",
         )
 
+    def wait_more_steps(self, ranks, count):
+        """A resumed coordinator's report may lack the ranks until their agent is back."""
+        steps = self.wait_for(lambda: self.ranks("step"), "ranks")
+        self.wait_steps(ranks, max(step or 0 for step in steps.values()) + count)
+
     def control(self, command, *arguments):
         """Runs `aimaster COMMAND --run-dir ...` to its end."""
         return self.sandbox.aimaster([command, "--run-dir", self.run_dir, *arguments])

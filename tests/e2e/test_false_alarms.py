@@ -87,7 +87,7 @@ def test_only_the_supervisor_was_paused(sandbox):
     job.signal(signal.SIGSTOP)
     time.sleep(LONG_S)
     job.signal(signal.SIGCONT)
-    job.wait_steps(ranks=2, step=max(job.ranks("step").values()) + 50)
+    job.wait_more_steps(ranks=2, count=50)
     sandbox.touch("go")
     assert job.wait() == 0
     assert job.incidents == []

@@ -30,7 +30,7 @@ def test_our_own_coordinator_is_started_again_and_training_never_notices(sandbox
     job.wait_steps(ranks=2)
     for _ in range(3):
         kill_coordinator(job)
-        job.wait_steps(ranks=2, step=max(job.ranks("step").values()) + 20)
+        job.wait_more_steps(ranks=2, count=20)
     assert job.control("status").status == 0
     assert_refused(sandbox.run("", WAITER), "live job")
     sandbox.touch("go")

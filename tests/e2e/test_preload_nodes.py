@@ -69,7 +69,7 @@ def test_sigterm_to_an_agent_costs_its_ranks_nothing(sandbox):
     ranks = launch(sandbox, job.address)
     job.wait_steps(ranks=2)
     os.kill(agent(sandbox, job.address, 1), signal.SIGTERM)
-    job.wait_steps(ranks=2, step=max(job.ranks("step").values()) + 100)
+    job.wait_more_steps(ranks=2, count=100)
     sandbox.touch("go")
     assert ([rank.wait() for rank in ranks], job.wait(), job.incidents) == ([0, 0], 0, [])
 

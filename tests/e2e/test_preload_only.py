@@ -196,7 +196,7 @@ def test_a_killed_agent_is_replaced_and_costs_no_restart(sandbox):
     job.wait_steps(ranks=2)
     [agent] = agents(job.address)
     os.kill(agent, signal.SIGKILL)
-    job.wait_steps(ranks=2, step=max(job.ranks("step").values()) + 150)
+    job.wait_more_steps(ranks=2, count=150)
     sandbox.touch("go")
     assert (statuses(ranks), job.wait()) == ([0, 0], 0)
     assert job.incidents == []
