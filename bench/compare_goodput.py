@@ -41,7 +41,7 @@ def suffer_faults(
     launcher: str, load: str, count: int, kept: Measure, paced: Measure, stepped: Measure
 ) -> list[tuple[float, float]]:
     """Returns the seconds of training gained over time. They fall back at each restart."""
-    with running(launcher, [TRAIN, load]) as job:
+    with running(launcher, [TRAIN, load], faults=count) as job:
         job.settle(0, 0)
         job.wait((job.directory / "checkpoint.pt").exists, "checkpoint")
         if launcher in (WARM, FORKING):  # Their first restart is slower than all later ones.

@@ -23,6 +23,7 @@ RESTARTS = 1_000_000
 
 WARM, COLD = "aimaster, warm", "aimaster"
 TORCHRUN, FORKING, NVIDIA = "torchrun", "torchrun, forking", "ft_launcher"
+IN_PROCESS = "NVIDIA, in process"
 
 Words = Sequence[str | Path]
 
@@ -49,6 +50,8 @@ def launch_line(
             *(["--", sys.executable] if is_script else ["--"]),
             *worker,
         ]
+    if launcher == IN_PROCESS:
+        return [sys.executable, "-B", BENCH / "compare_inprocess.py", *worker[1:]]
     options = [
         *("--standalone", "--local-addr=127.0.0.1", f"--nproc-per-node={ranks}"),
         *(f"--max-restarts={restarts}", "--monitor-interval=0.01"),
@@ -152,9 +155,13 @@ class Job:
 
 
 @contextlib.contextmanager
-def running(launcher: str, worker: Words, ranks: int = 2, hang_s: float = 0) -> Iterator[Job]:
+def running(
+    launcher: str, worker: Words, ranks: int = 2, hang_s: float = 0, faults: int = 0
+) -> Iterator[Job]:
     """The worker's first argument is added here: the pipe for its events."""
     variables = {**os.environ, "OMP_NUM_THREADS": "1", "GLOO_SOCKET_IFNAME": "lo"}
+    if launcher == IN_PROCESS:
+        variables["SPARES"] = str(faults)
     if launcher in (TORCHRUN, FORKING):  # Without this, it often fails to come back.
         variables["TORCH_DISABLE_SHARE_RDZV_TCP_STORE"] = "1"
     with tempfile.TemporaryDirectory() as name, open(f"{name}/output", "wb") as output:

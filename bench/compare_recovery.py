@@ -7,6 +7,7 @@ from compare_job import (
     COLD,
     FORKING,
     IDLER,
+    IN_PROCESS,
     NVIDIA,
     TORCHRUN,
     WARM,
@@ -16,7 +17,7 @@ from compare_job import (
 from compare_table import Measure, Result, number
 
 TRAIN = BENCH / "compare_train.py"
-LAUNCHERS = (WARM, COLD, TORCHRUN, FORKING, NVIDIA)
+LAUNCHERS = (WARM, COLD, TORCHRUN, FORKING, NVIDIA, IN_PROCESS)
 LATER_FAULTS = 3
 HANG_S = 1.5
 
@@ -54,7 +55,7 @@ def recover(count: int) -> Result:
     stepped = Measure("SIGKILL to first step, toy model", "s")
     first = Measure("SIGKILL to first step, a job's first fault", "s")
     for launcher in LAUNCHERS * count:
-        with running(launcher, [TRAIN, "toy"]) as job:
+        with running(launcher, [TRAIN, "toy"], faults=1 + LATER_FAULTS) as job:
             killed = 0.0
             for attempt in range(1 + LATER_FAULTS):
                 job.settle(attempt, killed)

@@ -4,12 +4,12 @@ import math
 import statistics
 from dataclasses import dataclass, field
 
-from compare_job import FORKING, NVIDIA, TORCHRUN
+from compare_job import FORKING, IN_PROCESS, NVIDIA, TORCHRUN
 
-PEERS = (TORCHRUN, FORKING, NVIDIA)
-FRESH_PEERS = (TORCHRUN, NVIDIA)
+PEERS = (TORCHRUN, FORKING, NVIDIA, IN_PROCESS)
+COLD_PEERS = (TORCHRUN, NVIDIA)
 HEADER = [
-    "| Measure | Of | Median | Least to most | Samples | Ratio | Ratio, forking aside |",
+    "| Measure | Of | Median | Least to most | Samples | Ratio | Ratio to cold peers |",
     "|---|---|---|---|---|---|---|",
 ]
 
@@ -58,7 +58,7 @@ class Measure:
                 f"{number(min(values))} to {number(max(values))}" if len(values) > 1 else "",
                 str(len(values)),
                 number(self.advantage(contender)) if compared else "",
-                number(self.advantage(contender, FRESH_PEERS)) if twice else "",
+                number(self.advantage(contender, COLD_PEERS)) if twice else "",
             ]
             lines.append(f"| {' | '.join(cells)} |")
         return lines
@@ -89,7 +89,7 @@ class Result:
             f"{measure.title} ({contender}): {times}better than the best peer": PEERS
         }
         if FORKING in measure.samples:
-            targets["The same, forking aside"] = FRESH_PEERS
+            targets["The same, of the peers that start cold"] = COLD_PEERS
         for target, peers in targets.items():
             advantage = measure.advantage(contender, peers)
             clear = measure.is_clear(contender, peers, factor)

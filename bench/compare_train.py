@@ -13,11 +13,11 @@ import sys
 import time
 
 EVENTS = os.open(sys.argv[1], os.O_WRONLY)
-RANK = int(os.environ["RANK"])
 
 
 def tell(kind: str, step: int = 0) -> None:
-    os.write(EVENTS, f"{kind} {RANK} {os.getpid()} {step} {time.monotonic()}\n".encode())
+    rank = os.environ["RANK"]  # An in-process restart changes it.
+    os.write(EVENTS, f"{kind} {rank} {os.getpid()} {step} {time.monotonic()}\n".encode())
 
 
 tell("start")
@@ -48,11 +48,11 @@ def toy_loss(model: "torch.nn.Module") -> "torch.Tensor":
     return model(torch.randn(BATCH, 16)).square().mean()
 
 
-def main() -> None:
+def main(**rendezvous: object) -> None:
     toy = sys.argv[2] == "toy"
     hangs = []
     signal.signal(signal.SIGUSR1, lambda number, _: hangs.append(number))
-    torch.distributed.init_process_group("gloo")
+    torch.distributed.init_process_group("gloo", **rendezvous)
     monitor = None
     if "heartbeats" in sys.argv:
         from nvidia_resiliency_ext import fault_tolerance  # type: ignore[import-not-found]
@@ -76,7 +76,7 @@ def main() -> None:
             monitor.send_heartbeat()
         tell("step", step)
         time.sleep(PAUSE_S)
-        if not toy and RANK == 0 and step % CHECKPOINT_STEPS == 0:
+        if not toy and torch.distributed.get_rank() == 0 and step % CHECKPOINT_STEPS == 0:
             torch.save((step, model.state_dict(), optimizer.state_dict()), CHECKPOINT + ".new")
             os.replace(CHECKPOINT + ".new", CHECKPOINT)
     while True:
