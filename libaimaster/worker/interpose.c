@@ -25,11 +25,15 @@ static int copy_nth_path(struct dl_phdr_info *library, size_t size, void *argume
 
 static const char marker; /* an address in this library */
 
+static unsigned order_of(const void *address)
+{
+    return interpose_segment_at(address).order;
+}
+
+/* Not by dladdr, which reads all of a library's symbols: milliseconds, for PyTorch's. */
 bool interpose_is_ours(const void *address)
 {
-    Dl_info ours;
-    Dl_info theirs;
-    return dladdr(&marker, &ours) && dladdr(address, &theirs) && ours.dli_fbase == theirs.dli_fbase;
+    return order_of(address) == order_of(&marker);
 }
 
 static void *look_up(void *handle, const char *name, const char *version)
@@ -105,11 +109,6 @@ struct interpose_segment interpose_segment_at(const void *address)
     struct interpose_segment segment = {.address = (uintptr_t)address};
     dl_iterate_phdr(find_segment, &segment);
     return segment;
-}
-
-static unsigned order_of(const void *address)
-{
-    return interpose_segment_at(address).order;
 }
 
 struct interpose_binding interpose_bind(const char *name, const char *version,
