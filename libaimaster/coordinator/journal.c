@@ -13,7 +13,7 @@
 
 #define APPLICATION_ID 0x41494d4a /* "AIMJ" */
 #define LARGE_JOB 10000           /* instances; each page of its megabytes is a system call */
-#define SLACK_SIZE (128 << 10)    /* some 50 incidents */
+#define SLACK_SIZE (128 << 10)    /* for the incidents to come */
 #define TEXT(number) #number
 #define NUMBER(number) TEXT(number)
 
@@ -29,8 +29,7 @@ static const char schema[] =
 /* clang-format on */
 
 /* A write-ahead log needs shared memory, which NFS lacks. PERSIST keeps the rollback
- * journal's blocks, and EXCLUSIVE keeps it open, which spares each commit a sync of the directory.
- */
+ * journal's blocks, and EXCLUSIVE keeps it open, which spares commits a directory sync. */
 #define SETTINGS(journal_mode)                                                                     \
     "PRAGMA locking_mode = EXCLUSIVE; PRAGMA journal_mode = " journal_mode ";"                     \
     "PRAGMA synchronous = FULL; PRAGMA cache_size = -256; PRAGMA secure_delete = OFF;"

@@ -87,6 +87,12 @@ static bool take_frame(struct draft *draft, const struct line *line)
     struct fault *fault = &draft->fault;
     struct span path = pattern_group(&frame, GROUP_PATH);
     struct span function = pattern_group(&frame, GROUP_FUNCTION);
+    /* This thread hands its errors to sys.excepthook and goes on. In a loader worker it has one
+     * when the rank dies while taking a batch. */
+    if (fault->frames == 0 && strstr(line->body, "multiprocessing/resource_sharer.py") &&
+        strstr(line->body, "in _serve")) {
+        fault->certainty = CERTAINTY_HANDLED;
+    }
     if (fault->frames++ == 0 && fault->certainty == CERTAINTY_LOGGED) {
         /* A traceback starts at the frame that caught it, and runpy catches nothing. */
         if (strstr(line->body, "in _run_module_as_main")) {

@@ -135,6 +135,29 @@ Test(choice, a_survived_error_is_not_the_cause)
     EXPECT_OUTCOME(1, "WARNING:root:upload failed\n" CAUGHT(REFUSED) "done\n", UNEXPLAINED);
 }
 
+#define LOADER_LEFT(error)                                                                         \
+    "[rank1]: Traceback (most recent call last):\n"                                                \
+    "[rank1]:   File \"/lib/python3.11/multiprocessing/resource_sharer.py\", line 138, in "        \
+    "_serve\n"                                                                                     \
+    "[rank1]:     with self._listener.accept() as conn:\n"                                         \
+    "[rank1]:   File \"/lib/python3.11/multiprocessing/connection.py\", line 395, in _recv\n"      \
+    "[rank1]:     chunk = read(handle, remaining)\n"                                               \
+    "[rank1]: " error "\n"
+
+Test(choice, a_loader_worker_that_has_lost_its_rank_is_not_the_cause)
+{
+    const char *logs[] = {
+        STEPS LOADER_LEFT("EOFError"),
+        STEPS LOADER_LEFT("BrokenPipeError: [Errno 32] Broken pipe"),
+        STEPS LOADER_LEFT("ConnectionResetError: [Errno 104] Connection reset by peer"),
+    };
+    for (size_t i = 0; i < sizeof logs / sizeof *logs; i++) {
+        EXPECT_OUTCOME(137, logs[i], "retry unknown unknown");
+        EXPECT_OUTCOME(139, logs[i], "unknown crash root");
+    }
+    EXPECT_OUTCOME(1, UNCAUGHT("KeyError: 'x'") LOADER_LEFT("EOFError"), BUG);
+}
+
 Test(choice, clean_up_does_not_hide_the_cause)
 {
     EXPECT_OUTCOME(1, UNCAUGHT("KeyError: 'x'") "Exception ignored in: <f>\n" CAUGHT(REFUSED), BUG);
