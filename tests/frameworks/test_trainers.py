@@ -8,8 +8,8 @@ from frameworks.hangs import DETECT, PROGRAMS, assert_blames, place, recovered
 
 pytestmark = pytest.mark.pytorch
 
-# Long enough for a loaded machine to tear an interpreter down in silence.
-RULES = f"{DETECT} --job-hang-interval=10"
+# A loaded machine can take over 10 s to tear an interpreter down, in silence.
+RULES = f"{DETECT} --job-hang-interval=20"
 
 
 def assert_recovered(job, script, method, instance):
