@@ -33,9 +33,6 @@ static int count_recurrences(struct job *job, const struct finding *finding, uin
 uint64_t pause_allowance(struct job *job, const struct finding *finding, uint64_t step)
 {
     uint64_t interval_ms = job_hang_interval(job);
-    if (finding->stall == STALL_CERTAIN) {
-        return interval_ms;
-    }
     uint64_t longest_ms = MAX(AUTO_CEILING_MS, interval_ms);
     uint64_t allowed_ms = finding->stall == STALL_UNKNOWN
                               ? MIN(UNKNOWN_PLACE_FACTOR * interval_ms, longest_ms)
@@ -44,8 +41,9 @@ uint64_t pause_allowance(struct job *job, const struct finding *finding, uint64_
     for (int i = 0; i < recurrences && allowed_ms < RECURRENCE_FACTOR * longest_ms; i++) {
         allowed_ms *= RECURRENCE_FACTOR;
     }
-    return recurrences > 0 && incident_would_end_job(job, finding) ? MAX(allowed_ms, longest_ms)
-                                                                   : allowed_ms;
+    bool may_pass = finding->stall != STALL_CERTAIN;
+    bool is_last_chance = recurrences > 0 && incident_would_end_job(job, finding);
+    return may_pass && is_last_chance ? MAX(allowed_ms, longest_ms) : allowed_ms;
 }
 
 void pause_note_hang(struct job *job, const struct finding *finding, uint64_t step)

@@ -103,16 +103,19 @@ static uint64_t allowance(const struct job *job, const struct silence *silence)
     return blind ? MAX(AUTO_CEILING_MS, job_hang_interval(job)) : job_hang_interval(job);
 }
 
-static bool is_examined(const struct silence *silence)
+/* Whether the stacks of this very silence have been taken. A sample that was slow to arrive dates
+ * the same progress a little later, whereas new progress comes a whole interval later. */
+static bool is_examined(const struct job *job, const struct silence *silence)
 {
-    return silence->pause->allowed_ms && silence->pause->since_ms == silence->progress_ms;
+    return silence->pause->allowed_ms &&
+           silence->progress_ms < silence->pause->since_ms + job_hang_interval(job) / 2;
 }
 
 /* Under `auto`, this is first when the stacks are taken, and then what they allow. */
 static uint64_t hang_deadline(const struct job *job, const struct silence *silence)
 {
     uint64_t allowed_ms = allowance(job, silence);
-    if (!is_learned(job, silence) || !is_examined(silence)) {
+    if (!is_learned(job, silence) || !is_examined(job, silence)) {
         return silence->progress_ms + allowed_ms;
     }
     /* What was learned from steps says nothing of a first evaluation. A
@@ -181,12 +184,12 @@ static uint64_t warn(struct job *job, const struct silence *silence)
         uint64_t soon_ms = hang_deadline(job, silence) - allowed_ms / 2;
         if (job->now_ms >= soon_ms) {
             *silence->told |= TOLD_SOON;
-            job_notice(job,
-                       alloc_printf("warning: %s has made no progress for %g s; %.1f s more "
-                                    "make a hang%s (--job-hang-interval=auto)",
-                                    whose(silence), seconds_since(job, silence->progress_ms),
-                                    (double)allowed_ms / 2000,
-                                    is_examined(silence) ? "" : ", if the stacks show a stall"));
+            job_notice(
+                job, alloc_printf("warning: %s has made no progress for %g s; %.1f s more "
+                                  "make a hang%s (--job-hang-interval=auto)",
+                                  whose(silence), seconds_since(job, silence->progress_ms),
+                                  (double)allowed_ms / 2000,
+                                  is_examined(job, silence) ? "" : ", if the stacks show a stall"));
         } else {
             next_ms = MIN(next_ms, soon_ms);
         }
@@ -334,7 +337,7 @@ void silence_examined(struct job *job, const struct inquiry *inquiry, struct fin
     struct silence silence = measure(job, inquiry->subject);
     enum incident_kind kind;
     bool learned = is_learned(job, &silence);
-    if (is_watched(job) && learned && !is_examined(&silence) &&
+    if (is_watched(job) && learned && !is_examined(job, &silence) &&
         hang_deadline(job, &silence) <= job->now_ms) {
         weigh_pause(job, &silence, finding);
     }

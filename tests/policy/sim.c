@@ -88,16 +88,17 @@ static void send_sample(struct sim *sim, struct instance *instance)
                                         .step_us = 100000,
                                         .outside_us = actor->conduct.outside_us});
     }
-    job_instance_sampled(sim->job, instance,
-                         &(struct sample){.fresh = actor->fresh,
-                                          .idle_ms = now_ms - actor->progress_ms,
-                                          .step_idle_ms = now_ms - actor->step_ms,
-                                          .computing_idle_ms = now_ms - actor->computing_ms,
-                                          .steps = actor->steps,
-                                          .interval_ms = actor->conduct.interval_ms,
-                                          .section_ms = actor->conduct.section_ms,
-                                          .serving = actor->conduct.serving,
-                                          .finished = actor->conduct.finished});
+    job_instance_sampled(
+        sim->job, instance,
+        &(struct sample){.fresh = actor->fresh,
+                         .idle_ms = now_ms - actor->conduct.latency_ms - actor->progress_ms,
+                         .step_idle_ms = now_ms - actor->step_ms,
+                         .computing_idle_ms = now_ms - actor->computing_ms,
+                         .steps = actor->steps,
+                         .interval_ms = actor->conduct.interval_ms,
+                         .section_ms = actor->conduct.section_ms,
+                         .serving = actor->conduct.serving,
+                         .finished = actor->conduct.finished});
     actor->fresh = false;
 }
 

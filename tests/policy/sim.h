@@ -29,6 +29,7 @@ struct conduct {
     bool unkillable;
     bool mute; /* its agent sends no heartbeat unless it is asked for one */
     uint64_t dying_ms;
+    uint64_t latency_ms; /* of its samples */
     uint64_t section_ms;
     uint64_t interval_ms;
     uint64_t outside_us; /* of a step of 100 ms */

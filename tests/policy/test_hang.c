@@ -381,6 +381,19 @@ Test(learned, a_pause_in_an_unknown_place_gets_minutes)
     sim_free(sim);
 }
 
+Test(learned, a_late_sample_does_not_begin_a_new_pause)
+{
+    struct sim *sim = sim_start("worker=2", AUTO);
+    sim_stall(sim, STALL_UNKNOWN);
+    train(sim, 20, SECONDS(1));
+    sim_run_for(sim, SECONDS(40));
+    sim_take_trace(sim);
+    BEHAVE(sim, "worker-0", .latency_ms = 5);
+    sim_run_for(sim, SECONDS(200));
+    expect_trace(sim, "");
+    sim_free(sim);
+}
+
 Test(learned, a_hang_that_recurs_in_one_place_gets_longer_and_the_ceiling_before_it_ends_the_job)
 {
     struct sim *sim = sim_start("worker=2", AUTO "--job-hang-interval-floor=5");
@@ -405,12 +418,15 @@ Test(learned, so_does_one_with_no_culprit_but_only_at_the_same_step)
     sim_free(sim);
 }
 
-Test(learned, a_deadlock_gets_no_longer_for_recurring)
+Test(learned, a_deadlock_that_recurs_gets_longer_too)
 {
     struct sim *sim = sim_start("worker=2", AUTO);
     sim_evidence(sim, "worker-1", "lock", false);
     cr_assert_eq(seconds_to_hang(sim, 20), 30);
-    cr_assert_eq(seconds_to_hang(sim, 20), 30);
+    cr_assert_eq(seconds_to_hang(sim, 20), 120);
+    cr_assert_eq(seconds_to_hang(sim, 20), 480);
+    cr_assert_eq(seconds_to_hang(sim, 20), 1920);
+    cr_assert_eq(sim_job(sim)->outcome, JOB_FAILED);
     sim_free(sim);
 }
 
