@@ -1,7 +1,7 @@
 # The product's own coordinator and agents, with stand-ins for all that does I/O. The linker
 # takes the first definition of a name, and these objects come before the libraries.
-add_library(world OBJECT audit.c checks.c faults.c headquarters.c loop.c machine.c network.c
-            scenario.c training.c world.c)
+add_library(world OBJECT audit.c checks.c event_log.c faults.c headquarters.c loop.c machine.c
+            network.c roundtrip.c scenario.c training.c world.c)
 target_include_directories(world PUBLIC ${CMAKE_CURRENT_SOURCE_DIR})
 target_link_libraries(world PUBLIC options coordinator)
 target_link_options(world INTERFACE

@@ -1,4 +1,4 @@
-/* The policy's books: its running counts against a recount, and its snapshots against itself. */
+/* Checks the policy's running counts against a recount. */
 #include "world.h"
 
 static void expect(const char *what, size_t kept, size_t counted)
@@ -71,72 +71,4 @@ void audit_counts(const struct job *job)
     audit_instances(job);
     audit_seats(job);
     audit_nodes(job);
-}
-
-#define SAME(field)                                                                                \
-    if (one->field != other->field)                                                                \
-    world_fail("snapshot: it loses `" #field "`")
-
-/* Equal bytes would not show a field that both the writer and the reader leave out. */
-static void compare_instances(const struct instance *one, const struct instance *other)
-{
-    SAME(state);
-    SAME(attempt);
-    SAME(token);
-    SAME(present);
-    SAME(evicted);
-    SAME(stop_signal);
-    SAME(restart_deadline_ms);
-    SAME(ranks.count);
-}
-
-static void compare_nodes(const struct node *one, const struct node *other)
-{
-    SAME(last_event);
-    SAME(hardware_faults);
-    SAME(strays);
-    SAME(check);
-    SAME(present);
-}
-
-static void compare_jobs(const struct job *one, const struct job *other)
-{
-    SAME(status);
-    SAME(outcome);
-    SAME(restarts);
-    SAME(charged_restarts);
-    SAME(round);
-    SAME(leader_done);
-    SAME(instances.count);
-    for (size_t i = 0; !world.failure && i < one->instances.count; i++) {
-        compare_instances(one->instances.items[i], other->instances.items[i]);
-    }
-    /* A restored node has the whole timeout again, so it alone may differ: it is not suspect. */
-    struct node *twin = other->nodes;
-    for (const struct node *node = one->nodes; node && twin; node = node->hh.next) {
-        compare_nodes(node, twin);
-        twin->state = node->state == NODE_SUSPECT ? NODE_SUSPECT : twin->state;
-        twin = twin->hh.next;
-    }
-}
-
-void audit_snapshot(const struct job *job, struct bytes snapshot)
-{
-    const struct node_id *host = NULL;
-    for (const struct node *node = job->nodes; node; node = node->hh.next) {
-        host = node->hosts ? &node->id : host;
-    }
-    struct job *twin = job_new(job->rules, NULL);
-    if (snapshot_restore_job(twin, snapshot, host)) {
-        audit_counts(twin);
-        compare_jobs(job, twin);
-        struct bytes again = snapshot_of_job(twin);
-        if (again.size != snapshot.size || memcmp(again.data, snapshot.data, again.size) != 0) {
-            world_fail("snapshot: restored and taken again, it differs");
-        }
-        free(again.data);
-    } else {
-        world_fail("snapshot: it cannot be restored");
-    }
-    job_free(twin);
 }

@@ -1,4 +1,4 @@
-/* The coordinator's births and deaths, and stand-ins for its journal, files and monitor. */
+/* The coordinator's births and deaths, and stand-ins for its journal and files. */
 #include <signal.h>
 #include <sys/wait.h>
 
@@ -24,6 +24,7 @@ void headquarters_open(void)
 {
     timer_set(&here->birth, &world.nature, on_birth, NULL);
     here->due = !world.scenario->hosted;
+    here->event_log = json_array();
 }
 
 pid_t headquarters_fork(void *machine, bool under_way)
@@ -87,6 +88,7 @@ void headquarters_run(void)
     int exit_code = coordinator_run(
         &(struct coordinator_config){.rules = &world.options.rules,
                                      .run_dir = &run_dir,
+                                     .monitor.listener = -1,
                                      .address = "coordinator:1",
                                      .host = here->parent ? &here->parent->config.id : NULL,
                                      .under_way = here->under_way});
@@ -107,6 +109,7 @@ void headquarters_close(void)
     }
     free(here->incidents.items);
     free(here->journal.data);
+    json_decref(here->event_log);
 }
 
 enum journal_reading journal_restore(struct journal *journal, struct job *job,
@@ -148,24 +151,16 @@ const char *journal_commit(struct journal *journal, const struct job *job,
     here->journal = snapshot_of_job(job);
     while (here->incidents.count < job->incidents.count) {
         struct bytes incident = snapshot_of_incident(&job->incidents.items[here->incidents.count]);
+        roundtrip_incident(&job->incidents.items[here->incidents.count], incident);
         ARRAY_PUSH(here->incidents, incident);
     }
     bool has_parent = here->parent && job_find_node(here->self->job, &here->parent->config.id);
     here->journal_parent = has_parent ? here->parent : NULL;
     here->journal_lacks_decision = false;
-    audit_snapshot(job, here->journal);
+    roundtrip_job(job, here->journal);
     check_commit(job);
     meet_doom(BLOW_DIES_AFTER_COMMIT);
     return NULL;
-}
-
-void monitor_action(struct monitor *monitor, const struct action *action)
-{
-    (void)monitor;
-    here->reported |= action->kind == ACTION_FINISH && !killed;
-    if (action->kind == ACTION_NOTICE && !killed) {
-        world_tell(DETAIL_PROCESSES, "  coordinator: %s", action->text);
-    }
 }
 
 #pragma GCC diagnostic ignored "-Wunused-parameter"
@@ -184,16 +179,6 @@ uint64_t report_hash(const struct job *job, const struct report_frame *frame)
 }
 #endif
 
-struct monitor *monitor_new(const struct monitor_config *config)
-{
-    return NULL;
-}
-
-char *monitor_take_warning(struct monitor *monitor)
-{
-    return NULL;
-}
-
 int run_dir_write(const struct run_dir *dir, const char *name, const char *text)
 {
     return 0;
@@ -211,9 +196,6 @@ struct console *console_new(void)
 }
 
 /* clang-format off */
-void monitor_message(struct monitor *monitor, const char *instance, const char *text) {}
-void monitor_tick(struct monitor *monitor) {}
-void monitor_free(struct monitor *monitor) {}
 void archive_take(struct archive *archive, const char *run_dir, struct job *job) {}
 void run_dir_mark_finished(const struct run_dir *dir) {}
 void run_dir_release_reserve(const struct run_dir *dir) {}

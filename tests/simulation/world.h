@@ -119,6 +119,7 @@ struct headquarters {
     const struct machine *journal_parent;
     uint64_t journal_fails_until_ms;
     bool journal_lacks_decision;
+    json_t *event_log; /* the lines of events.jsonl */
 };
 
 /* What the checks remember. */
@@ -233,4 +234,7 @@ void check_end(void);
 
 /* audit.c: the policy against itself. */
 void audit_counts(const struct job *job);
-void audit_snapshot(const struct job *job, struct bytes snapshot);
+
+/* roundtrip.c */
+void roundtrip_job(const struct job *job, struct bytes snapshot);
+void roundtrip_incident(const struct incident *incident, struct bytes snapshot);

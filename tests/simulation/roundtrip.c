@@ -1,0 +1,267 @@
+/* Checks that the journal brings back the whole state. Each struct is compared with its restored
+ * copy byte by byte, apart from the fields that are named here. So a new field fails this check
+ * until it is journalled, or is named here with the reason why it need not be. */
+#include "world.h"
+
+/* Each function has the original in `one` and the restored copy in `other`, both by value. */
+#define SKIP(field) memcpy(&other.field, &one.field, sizeof one.field)
+#define SAME_TEXT(field) (expect_text(#field, one.field, other.field), SKIP(field))
+#define SAME_COUNT(list) (expect(#list, one.list.count == other.list.count), SKIP(list))
+#define SAME_REST(type) (CLEAR_PADDING(), expect_bytes(type, &one, &other, sizeof one))
+
+#if __has_builtin(__builtin_clear_padding)
+#define CLEAR_PADDING() (__builtin_clear_padding(&one), __builtin_clear_padding(&other))
+#else
+#define CLEAR_PADDING() (void)0 /* clang fills the padding of an initializer with zeros */
+#endif
+
+static void expect(const char *field, bool same)
+{
+    if (!same) {
+        world_fail("snapshot: it loses `%s`", field);
+    }
+}
+
+static void expect_text(const char *field, const char *one, const char *other)
+{
+    expect(field, strcmp(one ? one : "", other ? other : "") == 0);
+}
+
+static void expect_bytes(const char *type, const void *one, const void *other, size_t size)
+{
+    if (memcmp(one, other, size) == 0) {
+        return;
+    }
+    size_t offset = 0;
+    while (((const char *)one)[offset] == ((const char *)other)[offset]) {
+        offset++;
+    }
+    world_fail("snapshot: it loses the field at byte %zu of struct %s; gdb's `ptype /o` names it",
+               offset, type);
+}
+
+static void compare_diagnoses(struct diagnosis one, struct diagnosis other)
+{
+    SAME_TEXT(category);
+    SAME_TEXT(fingerprint);
+    SAME_TEXT(error);
+    SAME_TEXT(location);
+    SAME_REST("diagnosis");
+}
+
+static void compare_faults(const struct fault *original, const struct fault *restored)
+{
+    expect("fault", !original == !restored);
+    if (original && restored) {
+        struct fault one = *original;
+        struct fault other = *restored;
+        expect_text("instance", one.instance->name, other.instance->name);
+        SKIP(instance);
+        compare_diagnoses(one.diagnosis, other.diagnosis);
+        SKIP(diagnosis);
+        SAME_REST("fault");
+    }
+}
+
+static void compare_ranks(struct rank one, struct rank other)
+{
+    compare_faults(one.fault, other.fault);
+    SKIP(fault);
+    /* The next heartbeat has these. */
+    SKIP(numbered);
+    SKIP(step_us);
+    SKIP(outside_us);
+    SAME_REST("rank");
+}
+
+static bool same_node(const struct node *one, const struct node *other)
+{
+    return one && other ? memcmp(&one->id, &other->id, sizeof one->id) == 0 : one == other;
+}
+
+static bool same_seat(const struct seat *one, const struct seat *other)
+{
+    return one && other ? one->rank == other->rank : one == other;
+}
+
+static void compare_instances(struct instance one, struct instance other)
+{
+    for (size_t i = 0; i < MIN(one.ranks.count, other.ranks.count); i++) {
+        compare_ranks(one.ranks.items[i], other.ranks.items[i]);
+    }
+    SAME_COUNT(ranks);
+    compare_faults(one.fault, other.fault);
+    SKIP(fault);
+    SAME_TEXT(node);
+    expect("host", same_node(one.host, other.host));
+    SKIP(host);
+    expect("seat", same_seat(one.seat, other.seat));
+    SKIP(seat);
+    SKIP(hh);
+    /* The next heartbeat has these, or shows that an order must be sent again. */
+    expect("sample.steps", one.sample.steps == other.sample.steps);
+    SKIP(sample);
+    SKIP(sampled_ms);
+    SKIP(beat_ms);
+    SKIP(computing_ms);
+    SKIP(ordered_ms);
+    /* The stacks are collected again. */
+    SKIP(pause);
+    SAME_REST("instance");
+}
+
+static void compare_endpoints(struct endpoint one, struct endpoint other)
+{
+    for (size_t i = 0; i < MIN(one.ports.count, other.ports.count); i++) {
+        expect("ports", one.ports.items[i] == other.ports.items[i]);
+    }
+    SAME_COUNT(ports);
+    SAME_TEXT(host);
+    SAME_REST("endpoint");
+}
+
+static void compare_nodes(struct node one, struct node other)
+{
+    SAME_TEXT(name);
+    SAME_TEXT(logs);
+    SAME_TEXT(check_failure);
+    compare_endpoints(one.endpoint, other.endpoint);
+    SKIP(endpoint);
+    expect("seat", same_seat(one.seat, other.seat));
+    SKIP(seat);
+    SKIP(hh);
+    /* The agent sends these again. */
+    SKIP(command);
+    SKIP(gpus);
+    /* A restored node has the whole of --node-timeout again. */
+    one.state = one.state == NODE_SUSPECT ? NODE_ALIVE : one.state;
+    SKIP(restored);
+    SKIP(joined_ms);
+    SKIP(heard_ms);
+    SAME_REST("node");
+}
+
+static void compare_seats(struct seat one, struct seat other)
+{
+    SAME_TEXT(name);
+    SAME_COUNT(instances);
+    compare_endpoints(one.endpoint, other.endpoint);
+    SKIP(endpoint);
+    expect("node", same_node(one.node, other.node));
+    SKIP(node);
+    SKIP(ready); /* follows from its node: see audit_counts */
+    SAME_REST("seat");
+}
+
+static void compare_lists(const struct job *one, const struct job *other)
+{
+    for (size_t i = 0; i < MIN(one->instances.count, other->instances.count); i++) {
+        compare_instances(*one->instances.items[i], *other->instances.items[i]);
+    }
+    for (size_t i = 0; i < MIN(one->seats.count, other->seats.count); i++) {
+        compare_seats(one->seats.items[i], other->seats.items[i]);
+    }
+    expect("nodes", HASH_COUNT(one->nodes) == HASH_COUNT(other->nodes));
+    const struct node *twin = other->nodes;
+    for (const struct node *node = one->nodes; node && twin; node = node->hh.next) {
+        compare_nodes(*node, *twin);
+        twin = twin->hh.next;
+    }
+    expect("tallies", HASH_COUNT(one->tallies) == HASH_COUNT(other->tallies));
+    const struct tally *copy = other->tallies;
+    for (const struct tally *tally = one->tallies; tally && copy; tally = tally->hh.next) {
+        expect("tallies", strcmp(tally->key, copy->key) == 0 && tally->count == copy->count);
+        copy = copy->hh.next;
+    }
+    char *shapes[] = {shape_text(&one->shape), shape_text(&other->shape)};
+    expect_text("shape", shapes[0], shapes[1]);
+    free(shapes[0]);
+    free(shapes[1]);
+}
+
+static void compare_jobs(struct job one, struct job other)
+{
+    compare_lists(&one, &other);
+    SAME_COUNT(instances);
+    SAME_COUNT(seats);
+    SAME_COUNT(bench);
+    SKIP(nodes);
+    SKIP(tallies);
+    SKIP(shape);
+    SKIP(by_name);
+    SAME_TEXT(id);
+    SAME_TEXT(reason);
+    SKIP(seats_unready); /* see audit_counts */
+    /* These have rows of their own. */
+    SKIP(incidents);
+    SKIP(incidents_forgotten);
+    /* These belong to one coordinator. */
+    SKIP(wall_ms);
+    SKIP(actions);
+    SKIP(changed);
+    SKIP(expected_shape);
+    SKIP(expected_command);
+    SKIP(nodes_removed);
+    SKIP(vacancy_told_ms);
+    SKIP(vacancies_told);
+    /* Every periodic check is due at once. */
+    SKIP(roll_call_ms);
+    SKIP(scan_ms);
+    SKIP(watch_ms);
+    SKIP(straggler_ms);
+    SKIP(root_deadline_ms);
+    /* The stacks are collected again. */
+    SKIP(inquiry);
+    SKIP(finding);
+    SKIP(pause);
+    SAME_REST("job");
+}
+
+void roundtrip_job(const struct job *job, struct bytes snapshot)
+{
+    const struct node_id *host = NULL;
+    for (const struct node *node = job->nodes; node; node = node->hh.next) {
+        host = node->hosts ? &node->id : host;
+    }
+    struct job *restored = job_new(job->rules, NULL);
+    if (snapshot_restore_job(restored, snapshot, host)) {
+        audit_counts(restored);
+        compare_jobs(*job, *restored);
+    } else {
+        world_fail("snapshot: it cannot be restored");
+    }
+    job_free(restored);
+}
+
+static void compare_culprits(struct culprit one, struct culprit other)
+{
+    SAME_TEXT(instance);
+    SAME_TEXT(node);
+    SAME_REST("culprit");
+}
+
+static void compare_incidents(struct incident one, struct incident other)
+{
+    for (size_t i = 0; i < MIN(one.culprits.count, other.culprits.count); i++) {
+        compare_culprits(one.culprits.items[i], other.culprits.items[i]);
+    }
+    SAME_COUNT(culprits);
+    compare_diagnoses(one.diagnosis, other.diagnosis);
+    SKIP(diagnosis);
+    SAME_TEXT(summary);
+    SAME_TEXT(details);
+    SAME_TEXT(outcome);
+    SKIP(evicted); /* read only while the incident is decided; `counted` keeps the result */
+    SAME_REST("incident");
+}
+
+void roundtrip_incident(const struct incident *incident, struct bytes snapshot)
+{
+    struct job *restored = job_new(&world.options.rules, NULL);
+    if (snapshot_restore_incident(restored, snapshot)) {
+        compare_incidents(*incident, restored->incidents.items[0]);
+    } else {
+        world_fail("snapshot: an incident cannot be restored");
+    }
+    job_free(restored);
+}
