@@ -27,6 +27,10 @@
 static const size_t shortened_sizes[] = {64 * 1024, 4000};
 #define SHORTEN_ABOVE (1024 * 1024) /* of all logs: less is no use to a checkpoint */
 
+/* If that is not enough, logs are removed, but for the first attempt's and the last few. */
+#define ATTEMPTS_KEPT 8
+#define FILE_COST 4096 /* the least that a file counts as, for its block and its inode */
+
 /* Many nodes may share the directory, so it is listed only when it may matter. Until then, this
  * many logs are taken to grow there. */
 #define LOGS_ASSUMED 16384
@@ -38,6 +42,8 @@ static const size_t shortened_sizes[] = {64 * 1024, 4000};
 struct log_file {
     char *path;
     char *directory;
+    char *stem; /* the path up to the attempt's number */
+    long attempt;
     int fd;
     off_t size;
     off_t whole_from; /* the file has no gap from here to `cut`, or to its end */
@@ -62,6 +68,9 @@ struct log_file *log_file_new(const char *path)
     struct log_file *log = alloc(sizeof *log);
     log->path = alloc_copy(path);
     log->directory = alloc_printf("%.*s", (int)(strrchr(path, '/') - path), path);
+    const char *number = strchrnul(path + strlen(log->directory), '.');
+    log->stem = alloc_printf("%.*s", (int)(number - path), path);
+    log->attempt = *number ? strtol(number + 1, NULL, 10) : 0;
     log->fd = -1;
     return log;
 }
@@ -72,6 +81,7 @@ void log_file_free(struct log_file *log)
         close(log->fd);
     }
     free(log->tail);
+    free(log->stem);
     free(log->directory);
     free(log->path);
     free(log);
@@ -140,20 +150,52 @@ void log_file_bound(const char *path)
     }
 }
 
+static char *path_of_attempt(const struct log_file *log, long attempt)
+{
+    return alloc_printf("%s.%ld.log", log->stem, attempt);
+}
+
 /* This instance's, oldest first: no process writes to those. Returns what all logs then take. */
 static uint64_t shorten_earlier_attempts(const struct log_file *log, uint64_t used, uint64_t quota)
 {
-    const char *number = strchr(log->path + strlen(log->directory), '.');
-    long attempt = number ? strtol(number + 1, NULL, 10) : 0;
     for (size_t pass = 0; pass < COUNT_OF(shortened_sizes); pass++) {
-        for (long earlier = 0; earlier < attempt && used > quota; earlier++) {
-            char *path =
-                alloc_printf("%.*s.%ld.log", (int)(number - log->path), log->path, earlier);
+        for (long earlier = 0; earlier < log->attempt && used > quota; earlier++) {
+            char *path = path_of_attempt(log, earlier);
             uint64_t before = disk_usage(path);
             shorten(path, shortened_sizes[pass]);
             used -= MIN(used, before - MIN(before, disk_usage(path)));
             free(path);
         }
+    }
+    return used;
+}
+
+static void note_removal(const struct log_file *log, long last_removed)
+{
+    char *path = alloc_printf("%s.left-out.txt", log->stem);
+    FILE *note = fopen(path, "we");
+    if (note) {
+        fprintf(note, "The logs of attempts 1 to %ld are left out, to keep room on the disk.\n",
+                last_removed);
+        fclose(note);
+    }
+    free(path);
+}
+
+/* Likewise, once they can be made no shorter. */
+static uint64_t remove_earlier_attempts(const struct log_file *log, uint64_t used, uint64_t quota)
+{
+    long last_removed = 0;
+    for (long earlier = 1; earlier < log->attempt - ATTEMPTS_KEPT && used > quota; earlier++) {
+        char *path = path_of_attempt(log, earlier);
+        if (unlink(path) == 0) {
+            used -= MIN(used, FILE_COST);
+            last_removed = earlier;
+        }
+        free(path);
+    }
+    if (last_removed > 0) {
+        note_removal(log, last_removed);
     }
     return used;
 }
@@ -166,7 +208,7 @@ static uint64_t list_logs(const char *directory, uint64_t *growing)
     for (const struct dirent *entry; logs && (entry = readdir(logs));) {
         struct stat file;
         if (fstatat(dirfd(logs), entry->d_name, &file, 0) == 0 && S_ISREG(file.st_mode)) {
-            used += (uint64_t)MAX(file.st_size, file.st_blocks * S_BLKSIZE);
+            used += (uint64_t)MAX(MAX(file.st_size, FILE_COST), file.st_blocks * S_BLKSIZE);
             *growing += file.st_mtime + GROWING_S > time(NULL);
         }
     }
@@ -205,6 +247,7 @@ static void find_room(struct log_file *log, size_t wanted)
     uint64_t used = list_logs(log->directory, &growing);
     struct disk_quota quota = disk_quota(log->directory, DISK_SHARE_LOGS, used);
     used = shorten_earlier_attempts(log, used, MAX(quota.size, SHORTEN_ABOVE));
+    used = remove_earlier_attempts(log, used, MAX(quota.size, SHORTEN_ABOVE));
     uint64_t for_starts = quota.nearly_full ? 0 : quota.size / 4 * 3;
     uint64_t room = for_starts - MIN(for_starts, used);
     /* A log that is cut waits for much room, or it would have a gap for every little. */
@@ -302,6 +345,11 @@ static int open_file(struct log_file *log)
     struct disk_quota quota = disk_quota(log->directory, DISK_SHARE_LOGS, 0);
     log->free_quota = quota.size;
     log->credit = quota.nearly_full ? 0 : quota.size / LOGS_ASSUMED;
+    /* Logs that each stay within that credit, even empty ones, add up over many attempts. */
+    log->credit /= 1 + (uint64_t)log->attempt / ATTEMPTS_KEPT;
+    if (log->attempt > ATTEMPTS_KEPT && log->credit < FILE_COST) {
+        find_room(log, 0);
+    }
     return 0;
 }
 

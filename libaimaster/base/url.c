@@ -2,6 +2,7 @@
 
 #include <ctype.h>
 #include <stdbool.h>
+#include <stddef.h>
 #include <string.h>
 
 #include "base/alloc.h"
@@ -35,6 +36,13 @@ static const char *const schemes_with_names[] = {"abfs", "abfss", "wasb",  "wasb
 static const char *const schemes_without_passwords[] = {"tcp", "env", "file", "docker", "grpc"};
 
 static const char *const schemes_with_paths[] = {"http", "https", "ssh", "docker", "hdfs"};
+
+/* With no scheme, what follows one of these and a colon is an e-mail address, and no password. */
+static const char *const address_labels[] = {"mailto", "email", "e-mail", "mail",    "from",
+                                             "to",     "cc",    "author", "contact", "owner"};
+
+/* What follows the `@` of an image's digest, or of a symbol in a stack. */
+static const char *const not_hosts[] = {"sha256", "sha384", "sha512", "plt", "got"};
 
 struct span {
     char *start;
@@ -85,6 +93,26 @@ static bool ends_with_any(struct span span, const char *const *texts, size_t cou
         }
     }
     return false;
+}
+
+static bool equals_any(struct span span, const char *const *texts, size_t count)
+{
+    for (size_t i = 0; i < count; i++) {
+        if (size_of(span) == strlen(texts[i]) && starts_with(span, texts[i])) {
+            return true;
+        }
+    }
+    return false;
+}
+
+/* The first byte that is neither a letter, a digit nor in `set`, or the end. */
+static char *skip_name(struct span span, const char *set)
+{
+    while (span.start < span.end &&
+           (isalnum((unsigned char)*span.start) || is_among(*span.start, set))) {
+        span.start++;
+    }
+    return span.start;
 }
 
 static void mask(struct span span)
@@ -198,6 +226,133 @@ static void mask_urls(struct span word, bool cut)
     }
 }
 
+/* How much the text after an `@` looks like a server, from least to most. */
+enum host_kind { HOST_NONE, HOST_BARE, HOST_WITH_PATH, HOST_CERTAIN };
+
+/* As in `npm:package@1.2` or `@v4`. An IPv4 address has one dot more. */
+static bool is_version(struct span name)
+{
+    name.start += *name.start == 'v';
+    int dots = 0;
+    for (const char *at = name.start; at < name.end; at++) {
+        if (*at != '.' && !isdigit((unsigned char)*at)) {
+            return false;
+        }
+        dots += *at == '.';
+    }
+    return dots < 3;
+}
+
+static enum host_kind classify_host(struct span text)
+{
+    struct span name = {text.start, skip_name(text, "._-")};
+    struct span rest = {name.end, text.end};
+    if (starts_with(text, "[") || starts_with(text, "tcp(")) { /* IPv6, and Go's MySQL driver */
+        return HOST_WITH_PATH;
+    }
+    if (size_of(name) == 0 || is_version(name) || starts_with(name, "GLIBC") ||
+        equals_any(name, not_hosts, COUNT_OF(not_hosts))) {
+        return HOST_NONE;
+    }
+    if (size_of(rest) > 1 && *rest.start == ':' && isdigit((unsigned char)rest.start[1])) {
+        return HOST_CERTAIN;
+    }
+    if (starts_with(rest, "/") || starts_with(rest, "?")) {
+        return has(name, ".") ? HOST_CERTAIN : HOST_WITH_PATH;
+    }
+    return size_of(rest) == 0 || is_among(*rest.start, "'),:;]}\\`") ? HOST_BARE : HOST_NONE;
+}
+
+/* What may be the `user:password` of a URL with no scheme. */
+struct login {
+    struct span user; /* start is NULL if there is none */
+    char *unmasked;   /* the password, from where it is not yet masked */
+    bool only_digits; /* as in `cuda:0@node-7` */
+    bool like_code;   /* as in `x[1:n]@w` or `git@host:org/repo@main` */
+};
+
+static bool is_login(const struct login *login, struct span host)
+{
+    ptrdiff_t password_size = host.start - login->user.end - 2;
+    if (password_size < (login->only_digits ? 4 : 1)) {
+        return false;
+    }
+    bool doubtful =
+        login->only_digits || equals_any(login->user, address_labels, COUNT_OF(address_labels));
+    return classify_host(host) >= (login->like_code ? HOST_CERTAIN
+                                   : doubtful       ? HOST_WITH_PATH
+                                                    : HOST_BARE);
+}
+
+/* `user:password@host/path`. Ordinary text has that form too, so the less the first part looks
+ * like a password, the more the last must look like a server. */
+static void mask_logins(struct span word)
+{
+    struct login login = {0};
+    for (char *at = word.start; at < word.end; at++) {
+        if (at == word.start || is_among(at[-1], "'([{<=,;&`") ||
+            (!login.user.start && at[-1] == '@')) {
+            struct span user = {at, skip_name((struct span){at, word.end}, "._-+%")};
+            if (size_of(user) > 0 && word.end - user.end > 1 && *user.end == ':' &&
+                !is_among(user.end[1], ":/\\")) {
+                login = (struct login){.user = user, .unmasked = user.end + 1, .only_digits = true};
+                at = user.end;
+                continue;
+            }
+        }
+        if (starts_with((struct span){at, word.end}, "://")) {
+            login = (struct login){0};
+        } else if (*at == '@' && login.user.start &&
+                   is_login(&login, (struct span){at + 1, word.end})) {
+            mask((struct span){login.unmasked, at});
+            login.unmasked = at;
+        }
+        login.only_digits &= isdigit((unsigned char)*at) != 0;
+        login.like_code |= is_among(*at, "/\\'()[]{},;");
+    }
+}
+
+/* Decodes one byte of a URL, and returns its size there. Each level of nesting escapes the `%`
+ * again, so that `:` is `%3A`, `%253A` and so on. */
+static size_t decode_byte(struct span text, char *byte)
+{
+    *byte = *text.start;
+    char *digits = text.start + 1;
+    while (*byte == '%' && starts_with((struct span){digits, text.end}, "25")) {
+        digits += 2;
+    }
+    if (*byte != '%' || text.end - digits < 2 || !isxdigit((unsigned char)digits[0]) ||
+        !isxdigit((unsigned char)digits[1])) {
+        return 1;
+    }
+    char decoded = (char)strtol((char[]){digits[0], digits[1], '\0'}, NULL, 16);
+    if (decoded == '*') {
+        return 1; /* it would pass for masked */
+    }
+    *byte = decoded;
+    return (size_t)(digits + 2 - text.start);
+}
+
+/* A URL that is another's parameter is percent-encoded, so the search is in a decoded copy. */
+static void mask_encoded_urls(struct span word, bool cut)
+{
+    char *copy = alloc(size_of(word));
+    struct span decoded = {copy, copy};
+    for (struct span rest = word; rest.start < rest.end;) {
+        rest.start += decode_byte(rest, decoded.end++);
+    }
+    mask_urls(decoded, cut);
+    mask_logins(decoded);
+    for (char byte; word.start < word.end; decoded.start++) {
+        size_t size = decode_byte(word, &byte);
+        if (*decoded.start == '*') {
+            mask((struct span){word.start, word.start + size});
+        }
+        word.start += size;
+    }
+    free(copy);
+}
+
 static bool is_secret(struct span name, struct span value, bool in_query)
 {
     char lower[NAME_MOST + 3] = "^";
@@ -276,11 +431,12 @@ static bool ends_word(struct span rest, bool in_url)
     return !in_url || next == rest.end || *next != '@';
 }
 
-/* Whether a `://` or a separator of parameters may start here. Few words have one, and passing over
+/* Whether a `://`, an `@` or a parameter may start here. Few words have one, and passing over
  * the others quickly matters: the output's tail is masked between a fault and the restart. */
 static bool is_url_syntax(const char *at, const char *end)
 {
     switch (*at) {
+    case '@':
     case '?':
     case '&':
     case ';':
@@ -291,7 +447,7 @@ static bool is_url_syntax(const char *at, const char *end)
     case ':':
         return at + 1 < end && at[1] == '/';
     case '%':
-        return at + 1 < end && (at[1] == '2' || at[1] == '3');
+        return at + 1 < end && at[1] >= '2' && at[1] <= '4';
     default:
         return false;
     }
@@ -311,6 +467,10 @@ void url_mask(char *bytes, size_t size)
             bool cut = word.end == end || starts_with(rest, " ...") ||
                        ends_with_any(word, &(const char *){"..."}, 1);
             mask_urls(word, cut);
+            mask_logins(word);
+            if (has(word, "%")) {
+                mask_encoded_urls(word, cut);
+            }
             mask_parameters(word);
         }
         word.end += word.end < end;

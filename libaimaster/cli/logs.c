@@ -95,7 +95,10 @@ static void show_news(struct reader *reader, struct log *log)
     int fd = open(path, O_RDONLY | O_CLOEXEC);
     struct stat before = log->seen;
     if (fd < 0 || fstat(fd, &log->seen) != 0) {
-        complain(0, alloc_printf("cannot read %s: %s", path, strerror(errno)));
+        /* An old attempt's log may be removed after we have shown it. */
+        if (errno != ENOENT || before.st_ino == 0) {
+            complain(0, alloc_printf("cannot read %s: %s", path, strerror(errno)));
+        }
     } else if (log->seen.st_size != before.st_size ||
                memcmp(&log->seen.st_mtim, &before.st_mtim, sizeof before.st_mtim) != 0) {
         show_file(reader, log, fd);

@@ -100,11 +100,12 @@ static void print_instances(const json_t *report, size_t most, FILE *out)
     free(rows.items);
 }
 
-static size_t first_shown(const json_t *array, size_t most, const char *title, FILE *out)
+static size_t first_shown(const json_t *array, size_t left_out, size_t most, const char *title,
+                          FILE *out)
 {
     size_t count = json_array_size(array);
-    if (count > most) {
-        fprintf(out, "\n%s (the last %zu of %zu):\n", title, most, count);
+    if (count > most || left_out > 0) {
+        fprintf(out, "\n%s (the last %zu of %zu):\n", title, MIN(most, count), left_out + count);
     } else if (count > 0) {
         fprintf(out, "\n%s:\n", title);
     }
@@ -115,10 +116,11 @@ void status_print_lists(const json_t *report, struct status_room room, FILE *out
 {
     print_instances(report, room.instances, out);
     const json_t *incidents = json_object_get(report, "incidents");
-    for (size_t i = first_shown(incidents, room.incidents, "Incidents", out);
+    size_t left_out = report_incidents_left_out(report);
+    for (size_t i = first_shown(incidents, left_out, room.incidents, "Incidents", out);
          i < json_array_size(incidents); i++) {
         const json_t *incident = json_array_get(incidents, i);
-        fprintf(out, "%3zu. %s %s: %s\n", i + 1, report_field(incident, "time"),
+        fprintf(out, "%3zu. %s %s: %s\n", left_out + i + 1, report_field(incident, "time"),
                 report_field(incident, "kind"), report_field(incident, "summary"));
         if (*report_field(incident, "location")) {
             fprintf(out, "     at %s\n", report_field(incident, "location"));
@@ -126,7 +128,7 @@ void status_print_lists(const json_t *report, struct status_room room, FILE *out
         fprintf(out, "     %s\n", report_field(incident, "outcome"));
     }
     const json_t *messages = json_object_get(report, "messages");
-    for (size_t i = first_shown(messages, room.messages, "Messages", out);
+    for (size_t i = first_shown(messages, 0, room.messages, "Messages", out);
          i < json_array_size(messages); i++) {
         const json_t *message = json_array_get(messages, i);
         const char *instance = report_field(message, "instance");

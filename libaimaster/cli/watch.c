@@ -35,12 +35,18 @@ static json_int_t furthest_step(const json_t *report)
     return step;
 }
 
+static size_t incident_count(const json_t *report)
+{
+    return report_incidents_left_out(report) +
+           json_array_size(json_object_get(report, "incidents"));
+}
+
 /* The status of a job whose hang was only reported is still Running. */
 static bool seems_hung(const struct watch *watch, const json_t *report)
 {
     const json_t *incidents = json_object_get(report, "incidents");
     const json_t *last = json_array_get(incidents, json_array_size(incidents) - 1);
-    return watch->step > 0 && json_array_size(incidents) > watch->incidents_moved &&
+    return watch->step > 0 && incident_count(report) > watch->incidents_moved &&
            strcmp(report_field(last, "kind"), "hang") == 0 &&
            strcmp(report_field(last, "action"), "none") == 0;
 }
@@ -51,8 +57,7 @@ static void print_headline(struct watch *watch, const json_t *report, FILE *out)
     json_int_t step = furthest_step(report);
     if (step != watch->step) {
         watch->moved = watch->stepped_ms > 0;
-        watch->incidents_moved =
-            watch->moved ? json_array_size(json_object_get(report, "incidents")) : 0;
+        watch->incidents_moved = watch->moved ? incident_count(report) : 0;
         watch->step = step;
         watch->stepped_ms = clock_monotonic_ms();
     }

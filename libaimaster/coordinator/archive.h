@@ -1,17 +1,28 @@
 /* The incidents that memory no longer holds, so that it does not grow with their number.
- * They are in a file with no name, which ends with this coordinator. */
+ * They are in two files with no name, which end with this coordinator. Once those have had their
+ * share of the disk, the older is dropped, and the report and the journal lose its incidents too.
+ */
 #pragma once
 
 #include <sys/types.h>
 
 #include "policy/snapshot.h"
 
-/* All zeros is an empty one. */
-struct archive {
+struct archive_file {
     bool open;
     int fd;
     off_t size;
+    size_t count;
 };
+
+/* All zeros is an empty one. */
+struct archive {
+    struct archive_file older;
+    struct archive_file newer;
+};
+
+/* How many of the job's first incidents are gone, to keep room on the disk. */
+size_t archive_left_out(const struct archive *archive, const struct job *job);
 
 /* Moves all but the job's latest incidents here. While the disk is full, they stay. */
 void archive_take(struct archive *archive, const char *run_dir, struct job *job);
@@ -21,4 +32,5 @@ void archive_close(struct archive *archive);
 typedef bool archive_visitor(void *data, size_t index, struct bytes row, const char *entry);
 
 /* Returns false as soon as the visitor does, or the file cannot be read. */
-bool archive_each(const struct archive *archive, archive_visitor *visit, void *data);
+bool archive_each(const struct archive *archive, const struct job *job, archive_visitor *visit,
+                  void *data);

@@ -46,7 +46,7 @@ struct journal {
     off_t reserved_for; /* the size of the file when room was last made */
     sqlite3 *database;  /* NULL until it is needed, and after a failure */
     int directory;      /* open while `database` is; else -1 */
-    size_t incidents;   /* those that it holds */
+    size_t incidents;   /* how many have been written to it */
     char trouble[256];
 };
 
@@ -153,14 +153,24 @@ static bool put_rows(sqlite3_stmt *insert, const struct journal *journal, const 
                      const struct report_frame *frame)
 {
     size_t count = job_incident_count(job);
-    char *text = report_frame_save(frame, count);
+    char *text = report_frame_save(frame, job);
     bool done = give_row(insert, ROW_FRAME, 0, (struct bytes){(uint8_t *)text, strlen(text)}) &&
                 give_row(insert, ROW_JOB, 0, snapshot_of_job(job)) &&
                 (journal->incidents >= job->incidents_forgotten ||
-                 archive_each(&frame->archive, put_archived, insert));
+                 archive_each(&frame->archive, job, put_archived, insert));
     for (size_t i = MAX(journal->incidents, job->incidents_forgotten); done && i < count; i++) {
         done = give_row(insert, ROW_INCIDENT, i, snapshot_of_incident(job_incident(job, i)));
     }
+    return done;
+}
+
+/* SQLite uses their pages again, so the file stops growing. */
+static bool delete_incidents(struct journal *journal, size_t count)
+{
+    char *sql =
+        alloc_printf("DELETE FROM journal WHERE kind = %d AND number < %zu", ROW_INCIDENT, count);
+    bool done = count == 0 || execute(journal, sql);
+    free(sql);
     return done;
 }
 
@@ -172,6 +182,7 @@ static const char *transact(struct journal *journal, const char *preamble, const
     bool done = execute(journal, "BEGIN") && execute(journal, preamble) &&
                 sqlite3_prepare_v2(journal->database, "REPLACE INTO journal VALUES (?, ?, ?, ?)",
                                    -1, &insert, NULL) == SQLITE_OK &&
+                delete_incidents(journal, archive_left_out(&frame->archive, job)) &&
                 put_rows(insert, journal, job, frame) && execute(journal, discard) &&
                 execute(journal, "COMMIT");
     const char *trouble = done ? NULL : last_error(journal);
@@ -305,16 +316,16 @@ static const char *read_rows(struct journal *journal, struct job *job, struct re
         struct bytes bytes = {.data = (uint8_t *)sqlite3_column_blob(rows, 2)};
         bytes.size = (size_t)sqlite3_column_bytes(rows, 2);
         int kind = sqlite3_column_int(rows, 0);
-        sound =
-            sqlite3_column_int64(rows, 1) == checksum(bytes) &&
-            kind == (row < ROW_INCIDENT ? row : ROW_INCIDENT) &&
-            (kind == ROW_JOB     ? snapshot_restore_job(job, bytes, host)
-             : kind == ROW_FRAME ? report_frame_restore(frame, bytes.data, bytes.size, &incidents)
-                                 : snapshot_restore_incident(job, bytes));
+        sound = sqlite3_column_int64(rows, 1) == checksum(bytes) &&
+                kind == (row < ROW_INCIDENT ? row : ROW_INCIDENT) &&
+                (kind == ROW_JOB     ? snapshot_restore_job(job, bytes, host)
+                 : kind == ROW_FRAME ? report_frame_restore(frame, bytes.data, bytes.size,
+                                                            &incidents, &job->incidents_forgotten)
+                                     : snapshot_restore_incident(job, bytes));
     }
     sqlite3_finalize(rows);
-    journal->incidents = job->incidents.count;
-    return sound && step == SQLITE_DONE && incidents == job->incidents.count
+    journal->incidents = job_incident_count(job);
+    return sound && step == SQLITE_DONE && incidents == job_incident_count(job)
                ? NULL
                : "it is corrupt: a record is damaged or missing";
 }

@@ -120,11 +120,13 @@ static json_t *describe_drops(const struct report_frame *frame)
     return dropped;
 }
 
-char *report_frame_save(const struct report_frame *frame, size_t incidents)
+char *report_frame_save(const struct report_frame *frame, const struct job *job)
 {
-    json_t *saved = json_pack("{sI sI sO so}", "started_ms", (json_int_t)frame->started_ms,
-                              "incidents", (json_int_t)incidents, "messages", frame->messages,
-                              "dropped", describe_drops(frame));
+    json_t *saved =
+        json_pack("{sI sI sI sO so}", "started_ms", (json_int_t)frame->started_ms, "incidents",
+                  (json_int_t)job_incident_count(job), "incidents_left_out",
+                  (json_int_t)archive_left_out(&frame->archive, job), "messages", frame->messages,
+                  "dropped", describe_drops(frame));
     char *text = json_dumps(saved, JSON_COMPACT);
     json_decref(saved);
     return text;
@@ -134,7 +136,7 @@ static json_t *describe_job(const struct job *job, const struct report_frame *fr
 {
     bool ended = job->status >= JOB_SUCCEEDED;
     return json_pack(
-        "{si ss so so si ss sf so so ss? so so so so so sO}", "format", REPORT_FORMAT, "status",
+        "{si ss so so si ss sf so so ss? so so so so so sO sI}", "format", REPORT_FORMAT, "status",
         statuses[job->status], "exit_code", ended ? json_integer(job->exit_code) : json_null(),
         "reason", report_string(ended ? job->reason : ""), "job_restarts", job->restarts, "mode",
         job->rules->mode == MODE_SYNC ? "Sync" : "Async", "hang_interval",
@@ -143,7 +145,8 @@ static json_t *describe_job(const struct job *job, const struct report_frame *fr
         "run_dir", report_name(frame->run_dir), "logs",
         frame->logs ? report_name(frame->logs) : json_null(), "job_id",
         job->id && *job->id ? report_name(job->id) : json_null(), "dropped", describe_drops(frame),
-        "messages", frame->messages);
+        "messages", frame->messages, "incidents_left_out",
+        (json_int_t)archive_left_out(&frame->archive, job));
 }
 
 bool report_put(FILE *out, const struct job *job, const struct report_frame *frame)

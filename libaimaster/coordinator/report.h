@@ -35,10 +35,10 @@ struct report_frame {
     uint64_t edition; /* how often report.json has been written */
 };
 
-/* The part of a frame that the journal keeps, with the job's count of incidents. A new string. */
-char *report_frame_save(const struct report_frame *frame, size_t incidents);
+/* The part of a frame that the journal keeps, with the job's counts of incidents. A new string. */
+char *report_frame_save(const struct report_frame *frame, const struct job *job);
 bool report_frame_restore(struct report_frame *frame, const void *text, size_t size,
-                          size_t *incidents);
+                          size_t *incidents, size_t *left_out);
 
 /* "Alive", "Suspect", "Leaving", "Spare" or "Retired"; of a vacant seat, "Lost" or "Missing". */
 const char *report_node_state(const struct node *node);
@@ -64,8 +64,15 @@ json_t *report_name(const char *text);
 /* A string of the object, or "" if it has none. */
 const char *report_field(const json_t *object, const char *key);
 
+/* Masks the secrets in the free text of a report, an event or a message that was read from a file.
+ * The build that wrote it may have masked less. */
+void report_mask(json_t *object);
+
 /* Why this is no report that we can read, or NULL. */
 const char *report_flaw(const json_t *report);
+
+/* How many incidents came before the first in the report's list. */
+size_t report_incidents_left_out(const json_t *report);
 
 bool report_is_final(const json_t *report);
 

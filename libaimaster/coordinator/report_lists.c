@@ -103,7 +103,7 @@ bool report_put_lists(FILE *out, const struct job *job, const struct report_fram
     __fsetlocking(out, FSETLOCKING_BYCALLER);
     struct list list = {.out = out};
     begin_list(&list, "incidents");
-    bool whole = archive_each(&frame->archive, put_archived, &list);
+    bool whole = archive_each(&frame->archive, job, put_archived, &list);
     ARRAY_EACH (incident, job->incidents) {
         char *entry = report_incident_text(incident);
         fputs(entry, next_entry(&list));

@@ -1,4 +1,5 @@
 /* Reading a report that was saved, perhaps by an earlier release. */
+#include <limits.h>
 #include <time.h>
 
 #include "base/text.h"
@@ -10,6 +11,35 @@ const char *report_field(const json_t *object, const char *key)
 {
     const char *text = json_string_value(json_object_get(object, key));
     return text ? text : "";
+}
+
+static void mask_fields(json_t *object)
+{
+    static const char *const keys[] = {"reason",  "summary", "details", "location",
+                                       "outcome", "text",    "message"};
+    for (size_t i = 0; i < COUNT_OF(keys); i++) {
+        if (*report_field(object, keys[i])) {
+            json_object_set_new(object, keys[i], report_string(report_field(object, keys[i])));
+        }
+    }
+}
+
+void report_mask(json_t *object)
+{
+    static const char *const lists[] = {"incidents", "messages"};
+    mask_fields(object);
+    for (size_t i = 0; i < COUNT_OF(lists); i++) {
+        const json_t *list = json_object_get(object, lists[i]);
+        for (size_t k = 0; k < json_array_size(list); k++) {
+            mask_fields(json_array_get(list, k));
+        }
+    }
+}
+
+size_t report_incidents_left_out(const json_t *report)
+{
+    json_int_t count = json_integer_value(json_object_get(report, "incidents_left_out"));
+    return count > 0 && count <= INT_MAX ? (size_t)count : 0;
 }
 
 static int index_of(const char *name, const char *const *names, size_t count)
@@ -86,6 +116,7 @@ static void restore_incident(const json_t *object, struct job *job)
 void report_restore(const json_t *report, struct job *job)
 {
     job_restore_restarts(job, (int)json_integer_value(json_object_get(report, "job_restarts")));
+    job->incidents_forgotten = report_incidents_left_out(report);
     const json_t *incidents = json_object_get(report, "incidents");
     for (size_t i = 0; i < json_array_size(incidents); i++) {
         restore_incident(json_array_get(incidents, i), job);
@@ -99,12 +130,14 @@ void report_restore(const json_t *report, struct job *job)
 }
 
 bool report_frame_restore(struct report_frame *frame, const void *text, size_t size,
-                          size_t *incidents)
+                          size_t *incidents, size_t *left_out)
 {
     json_t *saved = json_loadb(text, size, 0, NULL);
     if (!saved) {
         return false;
     }
+    report_mask(saved);
+    *left_out = report_incidents_left_out(saved);
     frame->started_ms = (uint64_t)json_integer_value(json_object_get(saved, "started_ms"));
     *incidents = (size_t)json_integer_value(json_object_get(saved, "incidents"));
     json_array_extend(frame->messages, json_object_get(saved, "messages"));

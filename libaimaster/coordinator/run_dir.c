@@ -94,6 +94,7 @@ json_t *run_dir_read_report(const char *path, char **error)
             report = NULL;
         }
     }
+    report_mask(report);
     free(name);
     return report;
 }

@@ -4,6 +4,7 @@
 #include <sys/param.h>
 
 #include "base/alloc.h"
+#include "coordinator/report.h"
 #include "policy/rules.h"
 #include "service/dlc.h"
 
@@ -126,21 +127,19 @@ static bool concerns(const json_t *event, const struct pod *pod)
             strcmp(dlc_text(event, "instance"), pod->name) == 0);
 }
 
-/* From events.jsonl, since the report lacks restarts on request, which also end an attempt. */
-static void add_attempts_events(struct entries *entries, const struct view *view,
-                                const struct pod *pod)
+/* Appends the file's events that concern the pod. Sets *rotated if others came before them. */
+static void read_events(const char *dir, const char *name, const struct pod *pod, json_t *events,
+                        bool *rotated)
 {
-    char *path = alloc_printf("%s/events.jsonl", view->dir);
+    char *path = alloc_printf("%s/%s", dir, name);
     FILE *file = fopen(path, "re");
     char *line = NULL;
     size_t capacity = 0;
-    for (int attempt = 0; file && attempt <= pod->attempt && getline(&line, &capacity, file) > 0;) {
+    while (file && getline(&line, &capacity, file) > 0) {
         json_t *event = json_loads(line, 0, NULL);
+        *rotated |= json_object_get(event, "totals") != NULL;
         if (concerns(event, pod)) {
-            if (attempt == pod->attempt) {
-                add(entries, time_of(event, "time"), json_string(dlc_text(event, "text")));
-            }
-            attempt += strcmp(dlc_text(event, "event"), "restart") == 0;
+            json_array_append(events, event);
         }
         json_decref(event);
     }
@@ -149,6 +148,34 @@ static void add_attempts_events(struct entries *entries, const struct view *view
     }
     free(line);
     free(path);
+}
+
+static bool is_restart(const json_t *event)
+{
+    return strcmp(dlc_text(event, "event"), "restart") == 0;
+}
+
+/* From events.jsonl, since the report lacks restarts on request, which also end an attempt. Where
+ * the first events are left out, attempts are counted back from the latest. */
+static void add_attempts_events(struct entries *entries, const struct view *view,
+                                const struct pod *pod)
+{
+    json_t *events = json_array();
+    bool rotated = false;
+    read_events(view->dir, "events.jsonl.1", pod, events, &rotated);
+    int attempt = rotated ? pod->latest : 0;
+    read_events(view->dir, "events.jsonl", pod, events, &(bool){false});
+    const json_t *event;
+    DLC_EACH (event, events) {
+        attempt -= rotated && is_restart(event);
+    }
+    DLC_EACH (event, events) {
+        if (attempt == pod->attempt) {
+            add(entries, time_of(event, "time"), report_string(dlc_text(event, "text")));
+        }
+        attempt += is_restart(event);
+    }
+    json_decref(events);
 }
 
 json_t *chronicle_of_pod(const struct view *view, const struct pod *pod,

@@ -8,6 +8,7 @@
 
 #include "base/alloc.h"
 #include "base/text.h"
+#include "coordinator/report.h"
 #include "service/dlc.h"
 
 #define FORMAT 1
@@ -101,6 +102,23 @@ static bool execute(struct store *store, const char *sql, json_t *values, json_i
     return conclude(store, statement, status);
 }
 
+static void mask_field(json_t *object, const char *field)
+{
+    if (*dlc_text(object, field)) {
+        json_object_set_new(object, field, report_string(dlc_text(object, field)));
+    }
+}
+
+/* These quote the job's output, and the build that stored them may have masked less. */
+static void mask_secrets(const struct ticket *ticket)
+{
+    mask_field(ticket->job, "ReasonMessage");
+    json_t *item;
+    DLC_EACH (item, json_object_get(ticket->plan, "events")) {
+        mask_field(item, "text");
+    }
+}
+
 static bool fetch(struct store *store, const char *sql, json_t *values, struct tickets *out)
 {
     *out = (struct tickets){0};
@@ -112,6 +130,7 @@ static bool fetch(struct store *store, const char *sql, json_t *values, struct t
             .job = json_loads((const char *)sqlite3_column_text(row, 2), 0, NULL),
             .plan = json_loads((const char *)sqlite3_column_text(row, 3), 0, NULL)};
         TEXT_COPY(ticket.id, (const char *)sqlite3_column_text(row, 0));
+        mask_secrets(&ticket);
         ARRAY_PUSH(*out, ticket);
     }
     if (status != SQLITE_DONE) {

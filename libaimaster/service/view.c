@@ -6,6 +6,7 @@
 #include <sys/stat.h>
 
 #include "base/alloc.h"
+#include "coordinator/report.h"
 #include "service/dlc.h"
 
 struct pods {
@@ -145,10 +146,24 @@ static json_t *describe_restart(const struct view *view, const json_t *incident,
                      "JobRestartCount", job_restarts, "DetailErrorInfoList", errors);
 }
 
+/* The job restarts of the incidents that the report has left out. */
+static int count_earlier_restarts(const json_t *report)
+{
+    if (report_incidents_left_out(report) == 0) {
+        return 0;
+    }
+    int count = (int)dlc_integer(report, "job_restarts");
+    const json_t *incident;
+    DLC_EACH (incident, json_object_get(report, "incidents")) {
+        count -= strcmp(dlc_text(incident, "action"), "restart_job") == 0;
+    }
+    return MAX(count, 0);
+}
+
 static json_t *describe_restarts(const struct view *view)
 {
     json_t *record = json_array();
-    int job_restarts = 0;
+    int job_restarts = count_earlier_restarts(view->report);
     const json_t *incident;
     DLC_EACH (incident, json_object_get(view->report, "incidents")) {
         bool whole = strcmp(dlc_text(incident, "action"), "restart_job") == 0;

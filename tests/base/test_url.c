@@ -56,6 +56,57 @@ Test(url, signed_queries)
     expect_masked("AccountName=data;AccountKey=|a/b==|;EndpointSuffix=x");
 }
 
+Test(url, with_no_scheme)
+{
+    expect_masked("cannot reach bob:|hunter2|@store.invalid/ckpt: refused");
+    expect_masked("proxy='bob:|hunter2|@10.0.0.1:3128' and (bob:|hunter2|@db)");
+    expect_masked("bob:|p@ss!w|@db/runs bob:|a/b+c|@db.invalid/runs bob:|123456|@db/runs");
+    expect_masked("bob@corp.invalid:|pw|@proxy:8080 root:|pw|@tcp(db:3306)/runs");
+    expect_masked("a:1,bob:|pw|@db/x,eve:|pw|@[::1]:80");
+    expect_masked("https://a.invalid/?proxy=bob:|pw|@b.invalid:3128");
+    expect_masked("b.invalid/key?X-Amz-Signature=|0f|&X-Amz-Expires=60");
+    expect_masked("Max retries exceeded with url: /key?X-Amz-Signature=|0f| (Caused by");
+}
+
+Test(url, inside_another_url)
+{
+    expect_masked("https://a.invalid/?next=https%3A%2F%2Fbob%3A|hunter2|%40b.invalid%2Fx&page=2");
+    expect_masked("https://a.invalid/?next=https%3a//bob%3a|p%2540ss|%40b.invalid/x");
+    expect_masked("/go?u=s3%253A%252F%252Fbob%253A|pw|%2540b.invalid");
+    expect_masked("/go?proxy=bob%3A|pw|%40b.invalid%3A3128");
+    expect_masked("https://a.invalid/?user=bob%40mail.invalid&glob=%2A 100%");
+}
+
+Test(url, other_uses_of_the_at_sign_stay)
+{
+    expect_masked("git@host.invalid:repo git@host.invalid:org/repo@feature/x a @ b a@b @ :@");
+    expect_masked("bob@mail.invalid mailto:bob@mail.invalid From:bob@mail.invalid");
+    expect_masked("image:tag@sha256:0f1e registry.invalid:5000/image:1.2@sha256:0f1e");
+    expect_masked("cuda:0@node-7 worker:12@node-7:29500 12:30@home train.py:1234@main");
+    expect_masked("x[1:n]@w x[:,0]@w.T std::sort@plt libc.so.6:memcpy@GLIBC_2.14");
+    expect_masked("npm:left-pad@1.3.0 uses:checkout@v4 node-7:/data/a@b.c/d recall:top@10");
+    expect_masked("bob@node-7:~/runs$ a:1,b:2,bob@mail.invalid");
+}
+
+/* Each would take hours if some part of the search began anew at every repetition. */
+Test(url, long_words_take_linear_time, .timeout = 60)
+{
+    static const char *const pieces[] = {"a:b@c/", "a:b@",  "@a",  "=a", "%25",
+                                         "25",     "://a:", "?a=", "<@"};
+    enum { SIZE = 1 << 20 };
+    char *text = alloc(SIZE);
+    for (size_t i = 0; i < COUNT_OF(pieces); i++) {
+        for (size_t at = 0; at < SIZE; at++) {
+            text[at] = pieces[i][at % strlen(pieces[i])];
+        }
+        text[0] = '%';
+        strcpy(text + SIZE - sizeof " a:b@c", " a:b@c");
+        url_mask(text, SIZE - 1);
+        cr_expect_str_eq(text + SIZE - sizeof "a:*@c", "a:*@c");
+    }
+    free(text);
+}
+
 Test(url, text_that_was_cut)
 {
     expect_masked("cannot reach https://bob:|hunt|");

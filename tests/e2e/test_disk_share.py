@@ -1,14 +1,16 @@
 """What we write leaves the disk to the checkpoints, and keeps the end of every log."""
 
 import json
+import os
 import re
 import shlex
+import signal
 import subprocess
 
 import pytest
 
-from e2e.scenario import ASYNC, shell, trainer, with_disk
-from harness import AIMASTER, Job, read
+from e2e.scenario import ASYNC, C_TRAINER, RETRY, ours, shell, trainer, with_disk
+from harness import AIMASTER, Job, command_line, read
 
 pytestmark = pytest.mark.root
 
@@ -123,3 +125,61 @@ def test_messages_and_the_event_command_are_bounded(sandbox):
     log = read(job.run_dir / "on-event.log")
     assert log.startswith("aimaster: the start of this log is left out")
     assert len(log) < MIB
+
+
+def lines_of(path):
+    return [json.loads(line) for line in read(path).splitlines()]
+
+
+@pytest.mark.slow
+def test_very_many_restarts_take_bounded_room_and_the_job_still_resumes(sandbox):
+    restarts = 700
+    code = f"""
+        [ $AIMASTER_ATTEMPT = {restarts} ] && echo $$ > waiting
+        while [ -e waiting ] && [ ! -e go ]; do sleep 0.05; done
+        "$0" checkpoint 1 > /dev/null; rm -f checkpoint  # after a step there is no back-off
+        echo "ConnectionError: {"refused " * 50}" >&2
+        exit 1
+    """
+    flags = f"{RETRY} --max-num-of-job-restart={restarts + 1} --max-num-of-same-error=9999"
+    job = run_on_disk(sandbox, "16m", f"{flags} --http 127.0.0.1:0", [*shell(code), C_TRAINER])
+    job.wait_mark("waiting")
+    [pid] = [pid for pid in ours(sandbox) if command_line(pid)[0].startswith("aim-coordinator")]
+    os.kill(pid, signal.SIGKILL)
+    job.wait_output("resumed the job from its journal")
+    sandbox.touch("go")
+    assert job.wait() == 1
+    run = job.run_dir
+
+    sizes = {path.name: size_of(path) or path.stat().st_size for path in run.iterdir()}
+    assert max(sizes.values()) < 0.7 * MIB, sizes
+    left_out = job.report["incidents_left_out"]
+    assert left_out > 0
+    assert job.actions() == ["restart_job"] * (restarts + 1 - left_out) + ["fail_job"]
+    assert f"\n{restarts + 2}. " in job.control("status").stdout
+
+    events = lines_of(run / "events.jsonl.1") + lines_of(run / "events.jsonl")
+    first = events[0]["number"]
+    assert "earlier events are left out" in events[0]["text"]
+    assert [event["number"] for event in events] == list(range(first, first + len(events)))
+    assert events[-1]["incidents"] == restarts + 2
+    metrics = read(run / "metrics.prom").splitlines()
+    counts = [line.split()[-1] for line in metrics if line.startswith("aimaster_restarts_total")]
+    assert sum(map(int, counts)) == restarts + 1
+
+    assert len(list((run / "logs").iterdir())) < restarts / 2
+    assert "attempts 1 to" in read(run / "logs/worker-0.left-out.txt")
+    assert "refused" in job.log(attempt=0)
+    assert "refused" in job.log(attempt=restarts)
+
+
+def test_the_steps_of_very_many_launches_are_thinned(sandbox):
+    points = [{"time_ms": 1000 * n, "launch": n, "steps_total": n} for n in range(1, 20_001)]
+    (sandbox.path / "steps.jsonl").write_text("".join(json.dumps(p) + "\n" for p in points))
+    script = shell('mkdir disk/run; cp steps.jsonl disk/run; "$0" "$@" && cp -r disk/run run')
+    waits = "until grep -q thinned disk/run/steps.jsonl; do sleep 0.05; done"
+    line = [*with_disk(sandbox, "size=8m"), *script, AIMASTER, "run", "--run-dir", "disk/run"]
+    assert sandbox.spawn([*line, "--", *shell(waits)]).wait() == 0
+    kept = lines_of(sandbox.path / "run/steps.jsonl")
+    assert len(kept) <= 1024
+    assert (kept[0]["steps_total"], kept[-1]["steps_total"]) == (1, 20_000)

@@ -55,3 +55,23 @@ def test_a_run_directory_that_looks_like_a_query_keeps_its_name(sandbox):
     assert job.wait() == 0
     assert job.report["run_dir"] == str(job.run_dir)
     assert job.control("logs", "worker-0").stdout == "hello\n"
+
+
+def test_files_that_were_written_unmasked_are_masked_when_they_are_read(sandbox):
+    job = sandbox.run("", ["sh", "-c", "echo 'OSError: cannot reach PLACE' >&2; exit 1"])
+    assert job.wait() == 1
+    (job.run_dir / "journal.db").unlink()
+    for name in ("report.json", "events.jsonl"):
+        path = job.run_dir / name
+        path.write_text(read(path).replace("PLACE", f"https://bob:{SECRET}@store.invalid"))
+    for flags in ([], ["--json"], ["--watch"]):
+        shown = job.control("status", *flags).stdout
+        assert "https://bob:*" in shown
+        assert SECRET not in shown
+
+    path = job.run_dir / "report.json"
+    path.write_text(read(path).replace('"status": "Failed"', '"status": "Running"'))
+    assert sandbox.run("", "true").wait() == 0
+    for name in ("report.json", "status.html"):
+        assert "https://bob:*" in read(job.run_dir / name)
+        assert SECRET not in read(job.run_dir / name)

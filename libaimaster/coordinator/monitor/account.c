@@ -1,5 +1,6 @@
 #include "coordinator/monitor/account.h"
 
+#include <stddef.h>
 #include <sys/param.h>
 
 #include "coordinator/monitor/lines.h"
@@ -207,17 +208,86 @@ static const struct {
     {"interrupted", on_interrupted}, {"finished", on_finished},
 };
 
+#define COUNTERS(field)                                                                            \
+    {                                                                                              \
+#field, offsetof(struct account, field),                                                   \
+            sizeof((struct account *)0)->field / (sizeof(uint64_t))                                \
+    }
+
+/* The fields that are made of uint64_t alone. They are stored, each as a flat array. */
+static const struct {
+    const char *name;
+    size_t offset;
+    size_t count;
+} counters[] = {
+    COUNTERS(started_ms), COUNTERS(resumptions), COUNTERS(incident_count), COUNTERS(job_restarts),
+    COUNTERS(restarts),   COUNTERS(detection),   COUNTERS(recovery),       COUNTERS(phase_ms),
+    COUNTERS(spent_ms),   COUNTERS(fault_ms),
+};
+
+json_t *account_totals(const struct account *account)
+{
+    json_t *totals = json_pack("{si sb sO? sO s[]}", "phase", account->phase, "counts_steps",
+                               account->counts_steps, "unanswered", account->unanswered, "outages",
+                               account->outages, "categories");
+    for (size_t i = 0; i < KINDS; i++) {
+        json_array_append(json_object_get(totals, "categories"), account->categories[i]);
+    }
+    for (size_t i = 0; i < COUNT_OF(counters); i++) {
+        const uint64_t *values = (const uint64_t *)((const char *)account + counters[i].offset);
+        json_t *list = json_array();
+        for (size_t k = 0; k < counters[i].count; k++) {
+            json_array_append_new(list, json_integer(lines_integer(values[k])));
+        }
+        json_object_set_new(totals, counters[i].name, list);
+    }
+    return totals;
+}
+
+static void replace_members(json_t *object, json_t *members)
+{
+    json_object_clear(object);
+    json_object_update(object, members);
+}
+
+static void restore_totals(struct account *account, const json_t *totals)
+{
+    for (size_t i = 0; i < COUNT_OF(counters); i++) {
+        uint64_t *values = (uint64_t *)((char *)account + counters[i].offset);
+        const json_t *list = json_object_get(totals, counters[i].name);
+        for (size_t k = 0; k < counters[i].count; k++) {
+            values[k] = (uint64_t)MAX(json_integer_value(json_array_get(list, k)), 0);
+        }
+    }
+    for (size_t i = 0; i < KINDS; i++) {
+        replace_members(account->categories[i],
+                        json_array_get(json_object_get(totals, "categories"), i));
+    }
+    replace_members(account->outages, json_object_get(totals, "outages"));
+    json_t *unanswered = json_object_get(totals, "unanswered");
+    answer(account, json_is_object(unanswered) ? unanswered : NULL);
+    account->counts_steps = json_is_true(json_object_get(totals, "counts_steps"));
+    account->phase = (enum phase)MIN(lines_count(totals, "phase"), PHASE_ENDED);
+    if (account->spans.count == 0) {
+        ARRAY_PUSH(account->spans, (struct span){account->phase, account->phase_ms});
+    }
+}
+
 void account_apply(struct account *account, json_t *event)
 {
     uint64_t time_ms = lines_count(event, "time_ms");
     if (lines_count(event, "format") != EVENT_FORMAT || time_ms == 0) {
         return;
     }
+    account->number = MAX(account->number, lines_count(event, "number"));
+    if (json_object_get(event, "totals")) {
+        restore_totals(account, json_object_get(event, "totals"));
+        return;
+    }
     if (account->started_ms == 0) {
         account->started_ms = account->phase_ms = time_ms;
         enter(account, PHASE_STARTING, time_ms);
     }
-    account->number = MAX(account->number, lines_count(event, "number"));
     for (size_t i = 0; i < COUNT_OF(effects); i++) {
         if (event_has(event, "event", effects[i].name)) {
             effects[i].apply(account, event, time_ms);

@@ -70,6 +70,10 @@ struct account account_new(void);
 void account_apply(struct account *account, json_t *event);
 void account_free(struct account *account);
 
+/* All but the lists of the latest things, as a new object that shares the account's values. An
+ * event with this as its "totals" stands for all the events before it. */
+json_t *account_totals(const struct account *account);
+
 /* All but `unanswered` and `outages`. */
 struct account account_copy(const struct account *account);
 

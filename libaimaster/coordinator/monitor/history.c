@@ -2,6 +2,10 @@
 
 #include <sys/param.h>
 
+#include "base/disk.h"
+
+#define FILE_NAME "steps.jsonl"
+#define ALWAYS_KEPT_SIZE (256 * 1024) /* more than POINTS_KEPT lines take */
 #define POINTS_KEPT 1024
 #define FIRST_SPACING_MS 1000
 #define GLANCE_INSTANCES 64 /* evenly spread */
@@ -11,7 +15,7 @@
 #define FIRST_LAP_MS 500
 #define LAP_MS 4500
 
-/* The file grows only with the logarithm of the job's age, and reading it again
+/* Between restarts, the file grows with the logarithm of the job's age, and reading it again
  * thins it in the same way. */
 static void keep(struct history *history, const struct point *point)
 {
@@ -45,12 +49,44 @@ void history_open(struct history *history, struct writer *writer, const char *di
                   uint64_t now_ms)
 {
     *history = (struct history){.spacing_ms = FIRST_SPACING_MS, .opened_ms = now_ms};
-    history->file = lines_open(writer, directory, "steps.jsonl", NULL, restore, history);
+    history->file = lines_open(writer, directory, FILE_NAME, NULL, restore, history);
 }
 
 static const struct point *last_kept(const struct history *history)
 {
     return history->points.count ? &history->points.items[history->points.count - 1] : NULL;
+}
+
+static json_t *describe(const struct point *point)
+{
+    return json_pack("{sI sI sI sI sI sI}", "time_ms", lines_integer(point->time_ms), "launch",
+                     lines_integer(point->launch), "step", lines_integer(point->step), "steps",
+                     lines_integer(point->steps), "steps_total", lines_integer(point->total),
+                     "step_us", lines_integer(point->step_us));
+}
+
+static bool put_points(FILE *out, const void *data)
+{
+    const struct history *history = data;
+    ARRAY_EACH (point, history->points) {
+        json_t *object = describe(point);
+        json_object_set_new(object, "thinned", json_true());
+        json_dumpf(object, out, JSON_COMPACT);
+        fputc('\n', out);
+        json_decref(object);
+    }
+    return true;
+}
+
+void history_bound(struct history *history, const struct run_dir *dir)
+{
+    uint64_t size = history->file.size;
+    if (size > ALWAYS_KEPT_SIZE && size > disk_quota(dir->path, DISK_SHARE_RECORDS, size).size &&
+        run_dir_put(dir, FILE_NAME, put_points, history) == 0) {
+        char *path = alloc_printf("%s/" FILE_NAME, dir->path);
+        lines_reopen(&history->file, path);
+        free(path);
+    }
 }
 
 void history_mark(struct history *history)
@@ -60,11 +96,7 @@ void history_mark(struct history *history)
     if (point->time_ms == 0 || (last && last->time_ms == point->time_ms)) {
         return;
     }
-    json_t *object =
-        json_pack("{sI sI sI sI sI sI}", "time_ms", lines_integer(point->time_ms), "launch",
-                  lines_integer(point->launch), "step", lines_integer(point->step), "steps",
-                  lines_integer(point->steps), "steps_total", lines_integer(point->total),
-                  "step_us", lines_integer(point->step_us));
+    json_t *object = describe(point);
     lines_append(&history->file, object);
     json_decref(object);
     keep(history, point);

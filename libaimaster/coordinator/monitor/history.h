@@ -2,6 +2,7 @@
 #pragma once
 
 #include "coordinator/monitor/lines.h"
+#include "coordinator/run_dir.h"
 #include "policy/state.h"
 
 struct point {
@@ -33,6 +34,10 @@ void history_glance(struct history *history, const struct job *job);
 
 /* Keeps the latest point, whether it is due or not. */
 void history_mark(struct history *history);
+
+/* Each restart adds points. Once the file has had its share of the disk, this replaces it with
+ * the points that memory keeps. */
+void history_bound(struct history *history, const struct run_dir *dir);
 void history_close(struct history *history);
 
 /* A past time of the job's clock, by the wall clock. */

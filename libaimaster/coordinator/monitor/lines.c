@@ -7,6 +7,7 @@
 
 #include "base/alloc.h"
 #include "base/disk.h"
+#include "coordinator/report.h"
 
 #define NEAR_THE_END (256 * 1024)
 
@@ -26,6 +27,7 @@ static bool replay(const char *path, const char *minor, void (*take)(void *, jso
         bool skipped = minor && facts.st_size - whole > NEAR_THE_END && strstr(line, minor);
         json_t *object = skipped ? NULL : json_loadb(line, (size_t)size, 0, NULL);
         if (json_is_object(object)) {
+            report_mask(object);
             take(data, object);
         }
         json_decref(object);
@@ -40,6 +42,9 @@ struct lines lines_open(struct writer *writer, const char *directory, const char
                         const char *minor, void (*take)(void *data, json_t *object), void *data)
 {
     char *path = alloc_printf("%s/%s", directory, name);
+    char *older = alloc_printf("%s" LINES_OLDER, path);
+    replay(older, minor, take, data);
+    free(older);
     bool torn = replay(path, minor, take, data);
     struct lines lines = {
         .writer = writer, .size = disk_usage(path), .sink = sink_of_path(writer, path)};
@@ -48,6 +53,13 @@ struct lines lines_open(struct writer *writer, const char *directory, const char
     }
     free(path);
     return lines;
+}
+
+void lines_reopen(struct lines *lines, const char *path)
+{
+    sink_close(lines->sink);
+    lines->size = disk_usage(path);
+    lines->sink = sink_of_path(lines->writer, path);
 }
 
 bool lines_append(struct lines *lines, const json_t *object)

@@ -6,16 +6,22 @@
 
 #include "base/writer.h"
 
+/* Added to the name of a file that has been rotated. */
+#define LINES_OLDER ".1"
+
 struct lines {
     struct writer *writer;
     struct sink *sink;
     uint64_t size; /* of the file, once all is written */
 };
 
-/* Gives `take` each object that the file already holds, and cuts off a torn last line.
+/* Gives `take` each object that the rotated file and the file hold, and cuts off a torn last line.
  * Lines that hold `minor`, if it is not NULL, are read only near the end. */
 struct lines lines_open(struct writer *writer, const char *directory, const char *name,
                         const char *minor, void (*take)(void *data, json_t *object), void *data);
+
+/* After the file has been renamed or replaced. Lines that are still queued go to the old one. */
+void lines_reopen(struct lines *lines, const char *path);
 
 /* Never blocks. Returns false if the line was dropped. */
 bool lines_append(struct lines *lines, const json_t *object);

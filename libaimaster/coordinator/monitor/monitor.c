@@ -2,10 +2,12 @@
 #include "coordinator/monitor/monitor.h"
 
 #include <errno.h>
+#include <sys/param.h>
 
 #include "base/clock.h"
 #include "coordinator/monitor/render.h"
 #include "coordinator/monitor/retention.h"
+#include "coordinator/monitor/rotation.h"
 #include "coordinator/monitor/server.h"
 #include "policy/job.h"
 
@@ -22,6 +24,7 @@ struct monitor {
     struct history history;
     struct events events;
     struct retention retention;
+    struct rotation rotation;
     struct server *server;    /* NULL without --http */
     struct snapshot *copying; /* not yet whole */
     struct event *slicer;
@@ -63,6 +66,10 @@ struct monitor *monitor_new(const struct monitor_config *config)
     monitor->slicer = evtimer_new(config->base, copy_slice, monitor);
     history_open(&monitor->history, monitor->writer, config->run_dir->path, config->job->now_ms);
     events_open(&monitor->events, monitor->writer);
+    /* If events.jsonl was lost, the incidents that the journal has left out cannot be told again.
+     */
+    struct account *account = &monitor->events.account;
+    account->incident_count = MAX(account->incident_count, config->job->incidents_forgotten);
     if (options->listener >= 0 && !(monitor->server = server_start(&monitor->config))) {
         ARRAY_PUSH(monitor->warnings, alloc_copy("warning: cannot start the server for --http"));
     }
@@ -141,6 +148,8 @@ void monitor_tick(struct monitor *monitor)
     events_follow_instances(&monitor->events);
     retention_tick(&monitor->retention, monitor->config.run_dir->path, job_incident_count(job),
                    job->now_ms);
+    rotation_tick(&monitor->rotation, &monitor->events);
+    history_bound(&monitor->history, monitor->config.run_dir);
     look_for_trouble(monitor);
     if (monitor->server && !monitor->copying) {
         answer_server(monitor);
