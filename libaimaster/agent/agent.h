@@ -18,6 +18,8 @@ struct membership {
     const char *hint;     /* added to the line that says that no coordinator answers */
     bool quiet;           /* another node shows the job's news in the same place */
     bool keeps_tf_config; /* the scheduler's has the addresses that its pods go by */
+    bool sends_settings;  /* for the coordinator to compare with the job's */
+    uint64_t started_ms;  /* on the monotonic clock */
 };
 
 struct agent_config {

@@ -1,6 +1,7 @@
 /* Joining a job: what the agent says of itself, and the two answers. */
 #include "agent/internal.h"
 #include "base/text.h"
+#include "settings/settings.h"
 #include "wire/message.h"
 
 static void send_hello(struct agent *agent, Wire__Hello *hello)
@@ -64,7 +65,13 @@ void greeting_send(struct agent *agent)
     hello.run_id = agent->run_id;
     hello.command = command_hash(config->command);
     hello.logs = alloc_printf("%s/logs", config->run_dir);
+    if (config->membership.sends_settings) {
+        hello.settings = settings_read(config->command, &config->id, config->keys);
+        hello.previous = agent->job_settings;
+        hello.age_ms = clock_monotonic_ms() - config->membership.started_ms;
+    }
     send_with_holdings(agent, &hello);
+    settings_free(hello.settings);
     free(hello.logs);
 }
 
@@ -98,6 +105,10 @@ void greeting_say_where(struct agent *agent)
 
 void greeting_welcomed(struct agent *agent, const Wire__Welcome *welcome)
 {
+    if (welcome->settings) {
+        settings_free(agent->job_settings);
+        agent->job_settings = settings_copy(welcome->settings);
+    }
     agent->hang_signals = welcome->hang_signals;
     agent->max_job_restarts = welcome->max_job_restarts;
     agent->shortest_interval_ms = welcome->shortest_interval_ms;
@@ -160,5 +171,6 @@ void greeting_free(struct agent *agent)
 {
     replace_keywords(&agent->retryable, NULL, 0);
     replace_keywords(&agent->fatal, NULL, 0);
+    settings_free(agent->job_settings);
     free(agent->refusal);
 }

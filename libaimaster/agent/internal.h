@@ -105,7 +105,8 @@ struct agent {
     uint64_t well_ms; /* when the job last trained with no failure */
     uint64_t busy_ms; /* when something of the job was last alive here */
     uint64_t scan_ms;
-    uint64_t run_id; /* of the job whose orders it has had, or 0 */
+    uint64_t run_id;              /* of the job whose orders it has had, or 0 */
+    Wire__Settings *job_settings; /* of the last job that it joined, or NULL */
 
     char *address;
     char *socket_name;

@@ -156,6 +156,9 @@ char *plan_make(struct plan *plan, struct options *options)
     plan->job_id = options->job_id ? options->job_id : scheduler->job_id;
     plan->run_dir = scheduler->run_name ? alloc_printf(RUN_DIRS "/%s", scheduler->run_name) : NULL;
     membership->job_id_given = options->job_id != NULL;
+    bool has_peers = options->shape.nodes > 1 || options->listen || !plan->hosts;
+    membership->sends_settings = has_peers && !membership->job_id_given;
+    membership->started_ms = clock_monotonic_ms();
     membership->job_id = plan->job_id ? plan->job_id : "";
     membership->name = scheduler->node_name ? scheduler->node_name : self_node();
     membership->host = options->node_address ? options->node_address : "";

@@ -101,6 +101,7 @@ static int coordinate(struct site *site, const struct node_id *host, bool under_
         .host = host,
         .shape = host ? &options->shape : NULL,
         .command = host ? command_hash(options->operands.items) : 0,
+        .host_command = site->plan->membership.sends_settings ? options->operands.items : NULL,
         .under_way = under_way});
     free(address);
     free(http);

@@ -303,6 +303,7 @@ static void coordinator_free(struct coordinator *self)
 {
     surveys_free(self);
     sessions_free(self);
+    admission_free(&self->admission);
     job_free(self->job);
     journal_close(self->journal);
     json_decref(self->frame.messages);
@@ -331,6 +332,7 @@ int coordinator_run(const struct coordinator_config *config)
     struct coordinator self = coordinator_new(config);
     self.job->expected_shape = config->shape;
     self.job->expected_command = config->command;
+    admission_init(&self);
     char *error = restore(&self);
     if (error) {
         fprintf(stderr, "aimaster: %s\n", error);

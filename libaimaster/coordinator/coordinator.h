@@ -19,6 +19,7 @@ struct coordinator_config {
     const struct node_id *host;
     const struct shape *shape; /* the host's, or NULL */
     uint64_t command;          /* a hash of the host's, or 0 */
+    char *const *host_command; /* NULL unless the nodes' settings are compared with the host's */
     bool under_way;            /* the host's instances run, so only a whole journal will do */
 };
 

@@ -4,6 +4,7 @@
 #include "base/clock.h"
 #include "base/console.h"
 #include "base/rate.h"
+#include "coordinator/admission.h"
 #include "coordinator/coordinator.h"
 #include "coordinator/journal.h"
 #include "diagnosis/hang/evidence.h"
@@ -42,6 +43,7 @@ struct coordinator {
     struct job *job;
     struct monitor *monitor;
 
+    struct admission_state admission;
     struct session *sessions;
     ARRAY(struct node_id) watchers;  /* the sessions that do not supervise */
     ARRAY(struct node_id) creditors; /* those that are owed a receipt */

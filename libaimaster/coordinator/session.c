@@ -92,6 +92,7 @@ static void welcome(struct coordinator *self, const struct session *session,
     Wire__Receipt receipt = receipt_for(session, node, true);
     message.receipt = &receipt;
     message.stranger = stranger;
+    message.settings = self->admission.settings;
     channel_send(self->channel, &node->id, WIRE_MESSAGE(WELCOME, welcome, &message));
 }
 
@@ -115,7 +116,13 @@ static void on_hello(struct coordinator *self, const struct node_id *from, const
     struct node *node = job_find_node(self->job, from);
     bool stranger = !node;
     char *reason = NULL;
-    if (stranger && HASH_COUNT(self->job->nodes) >= AGENTS_MAX) {
+    enum admission_verdict verdict = admission_check(self, from, hello, &reason);
+    if (verdict == ADMISSION_WAIT) {
+        return;
+    }
+    if (verdict == ADMISSION_REFUSE) {
+        node = NULL;
+    } else if (stranger && HASH_COUNT(self->job->nodes) >= AGENTS_MAX) {
         reason = alloc_printf("it has %d agents, which is the limit", AGENTS_MAX);
     } else {
         node = intake_hello(self, from, hello, &reason);
@@ -125,6 +132,7 @@ static void on_hello(struct coordinator *self, const struct node_id *from, const
         free(reason);
         return;
     }
+    admission_note_joined(self, from, hello);
     struct session *session = open_session(self, node);
     if (stranger) {
         session->kept_event = node->last_event;

@@ -53,10 +53,20 @@ static bool roles_are_valid(const Wire__Hello *hello)
            instances <= (uint64_t)hello->nodes * NODE_INSTANCES_MAX;
 }
 
+static bool settings_are_valid(const Wire__Settings *settings)
+{
+    bool valid = !settings || settings->n_items <= SETTINGS_MAX;
+    for (size_t i = 0; valid && settings && i < settings->n_items; i++) {
+        valid = strlen(settings->items[i]->name) <= SETTING_NAME_MAX;
+    }
+    return valid;
+}
+
 static bool hello_is_valid(const Wire__Hello *hello)
 {
     if (hello->n_roles == 0) {
-        return hello->n_holdings == 0 && hello->signal == 0 && !hello->endpoint && !*hello->logs;
+        return hello->n_holdings == 0 && hello->signal == 0 && !hello->endpoint && !*hello->logs &&
+               !hello->settings;
     }
     for (size_t i = 0; i < hello->n_holdings; i++) {
         if (hello->holdings[i]->token >= ATTEMPTS_MAX) {
@@ -67,7 +77,8 @@ static bool hello_is_valid(const Wire__Hello *hello)
            hello->rank < (int)hello->nodes && hello->framework <= FRAMEWORK_NONE &&
            hello->endpoint && endpoint_is_valid(hello->endpoint) &&
            (!hello->signal || ends_a_process(hello->signal)) &&
-           strlen(hello->job_id) <= JOB_ID_MAX && strlen(hello->logs) < PATH_MAX;
+           strlen(hello->job_id) <= JOB_ID_MAX && strlen(hello->logs) < PATH_MAX &&
+           settings_are_valid(hello->settings) && settings_are_valid(hello->previous);
 }
 
 static bool sample_is_valid(const Wire__Sample *sample)
@@ -143,7 +154,7 @@ bool message_is_valid(const Wire__Message *message)
         return message->query->kind != WIRE__QUERY__KIND__STOP ||
                ends_a_process(message->query->signal);
     case WIRE__MESSAGE__BODY_WELCOME:
-        return message->welcome->receipt != NULL;
+        return message->welcome->receipt != NULL && settings_are_valid(message->welcome->settings);
     case WIRE__MESSAGE__BODY_ORDERS:
         return orders_are_valid(message->orders);
     case WIRE__MESSAGE__BODY__NOT_SET:

@@ -12,6 +12,8 @@
 #define JOB_INSTANCES_MAX (1 << 20)
 #define ENDPOINT_PORTS_MAX 4096
 #define JOB_ID_MAX 256
+#define SETTINGS_MAX 256
+#define SETTING_NAME_MAX 200
 #define RANKS_MAX (1 << 24)
 #define NODE_INSTANCES_MAX 1024
 #define DURATION_MAX_MS UINT64_C(315360000000) /* ten years: sums of durations cannot overflow */

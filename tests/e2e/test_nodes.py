@@ -416,4 +416,4 @@ def test_a_left_over_node_does_not_take_a_new_separate_coordinator_for_itself(sa
     cluster.command = ["true"]
     nodes = [cluster.node(rank, run_dir="second") for rank in (0, 1)]
     assert [process.wait() for process in (*nodes, job)] == [0, 0, 0]
-    assert "another command" in messages(stale)
+    assert "differs in the command" in messages(stale)
