@@ -44,12 +44,12 @@ static const char *const address_labels[] = {"mailto", "email", "e-mail", "mail"
 /* What follows the `@` of an image's digest, or of a symbol in a stack. */
 static const char *const not_hosts[] = {"sha256", "sha384", "sha512", "plt", "got"};
 
-struct span {
+struct byte_range {
     char *start;
     char *end;
 };
 
-static size_t size_of(struct span span)
+static size_t size_of(struct byte_range span)
 {
     return (size_t)(span.end - span.start);
 }
@@ -60,7 +60,7 @@ static bool is_among(char byte, const char *set)
 }
 
 /* The first byte that is in `set`, or the end. */
-static char *find(struct span span, const char *set)
+static char *find(struct byte_range span, const char *set)
 {
     while (span.start < span.end && !is_among(*span.start, set)) {
         span.start++;
@@ -68,23 +68,23 @@ static char *find(struct span span, const char *set)
     return span.start;
 }
 
-static bool has(struct span span, const char *set)
+static bool has(struct byte_range span, const char *set)
 {
     return find(span, set) < span.end;
 }
 
-static char *find_text(struct span span, const char *text)
+static char *find_text(struct byte_range span, const char *text)
 {
     char *found = memmem(span.start, size_of(span), text, strlen(text));
     return found ? found : span.end;
 }
 
-static bool starts_with(struct span span, const char *text)
+static bool starts_with(struct byte_range span, const char *text)
 {
     return size_of(span) >= strlen(text) && strncasecmp(span.start, text, strlen(text)) == 0;
 }
 
-static bool ends_with_any(struct span span, const char *const *texts, size_t count)
+static bool ends_with_any(struct byte_range span, const char *const *texts, size_t count)
 {
     for (size_t i = 0; i < count; i++) {
         size_t length = strlen(texts[i]);
@@ -95,7 +95,7 @@ static bool ends_with_any(struct span span, const char *const *texts, size_t cou
     return false;
 }
 
-static bool equals_any(struct span span, const char *const *texts, size_t count)
+static bool equals_any(struct byte_range span, const char *const *texts, size_t count)
 {
     for (size_t i = 0; i < count; i++) {
         if (size_of(span) == strlen(texts[i]) && starts_with(span, texts[i])) {
@@ -106,7 +106,7 @@ static bool equals_any(struct span span, const char *const *texts, size_t count)
 }
 
 /* The first byte that is neither a letter, a digit nor in `set`, or the end. */
-static char *skip_name(struct span span, const char *set)
+static char *skip_name(struct byte_range span, const char *set)
 {
     while (span.start < span.end &&
            (isalnum((unsigned char)*span.start) || is_among(*span.start, set))) {
@@ -115,13 +115,13 @@ static char *skip_name(struct span span, const char *set)
     return span.start;
 }
 
-static void mask(struct span span)
+static void mask(struct byte_range span)
 {
     memset(span.start, '*', size_of(span));
 }
 
 /* Less the punctuation of the sentence around it. */
-static struct span trim(struct span span)
+static struct byte_range trim(struct byte_range span)
 {
     while (span.end > span.start && is_among(span.end[-1], "'),.:;]}\\")) {
         span.end--;
@@ -130,9 +130,9 @@ static struct span trim(struct span span)
 }
 
 /* Whether what follows the first colon is no port. */
-static bool has_password(struct span authority)
+static bool has_password(struct byte_range authority)
 {
-    struct span port = {find(authority, ":"), trim(authority).end};
+    struct byte_range port = {find(authority, ":"), trim(authority).end};
     if (port.start >= port.end || *authority.start == '[') {
         return false;
     }
@@ -145,7 +145,8 @@ static bool has_password(struct span authority)
 
 /* The `@` that ends the user and password, or NULL. People leave `/`, `?`, `#` and `@` in a
  * password unescaped, so it may lie past what looks like the host. */
-static char *find_at_sign(struct span scheme, struct span url, struct span authority)
+static char *find_at_sign(struct byte_range scheme, struct byte_range url,
+                          struct byte_range authority)
 {
     char *first = memrchr(authority.start, '@', size_of(authority));
     char *last = memrchr(url.start, '@', size_of(url));
@@ -157,28 +158,28 @@ static char *find_at_sign(struct span scheme, struct span url, struct span autho
         bool is_port = *authority.start == '[' || !has(authority, ":") || is_web_path;
         return has_password(authority) || !is_port ? last : NULL;
     }
-    bool host_follows = has((struct span){first, authority.end}, ".:");
-    return host_follows || !has((struct span){url.start, first}, ":") ? first : last;
+    bool host_follows = has((struct byte_range){first, authority.end}, ".:");
+    return host_follows || !has((struct byte_range){url.start, first}, ":") ? first : last;
 }
 
-static void mask_user(struct span scheme, struct span user_info)
+static void mask_user(struct byte_range scheme, struct byte_range user_info)
 {
     char *colon = find(user_info, ":");
     if (user_info.end - colon > 1) {
         bool is_name = colon - user_info.start < TOKEN_LEAST;
-        mask((struct span){is_name ? colon + 1 : user_info.start, user_info.end});
+        mask((struct byte_range){is_name ? colon + 1 : user_info.start, user_info.end});
     } else if (!ends_with_any(scheme, schemes_with_names, COUNT_OF(schemes_with_names))) {
         mask(user_info);
     }
 }
 
 /* The text ends before any `@` could show that this is a password or a token. */
-static void mask_cut_user(struct span scheme, struct span user_info)
+static void mask_cut_user(struct byte_range scheme, struct byte_range user_info)
 {
     if (ends_with_any(scheme, schemes_without_passwords, COUNT_OF(schemes_without_passwords))) {
         return;
     }
-    struct span authority = {user_info.start, find(user_info, "/?#")};
+    struct byte_range authority = {user_info.start, find(user_info, "/?#")};
     bool like_token = size_of(user_info) >= TOKEN_LEAST / 2 && !has(user_info, "./?#:") &&
                       has(user_info, "_ABCDEFGHIJKLMNOPQRSTUVWXYZ");
     if (has_password(authority) || like_token) {
@@ -187,27 +188,27 @@ static void mask_cut_user(struct span scheme, struct span user_info)
 }
 
 /* `url` starts after the `://`. */
-static void mask_url(struct span scheme, struct span url, bool cut)
+static void mask_url(struct byte_range scheme, struct byte_range url, bool cut)
 {
-    char *at_sign = find_at_sign(scheme, url, (struct span){url.start, find(url, "/?#")});
+    char *at_sign = find_at_sign(scheme, url, (struct byte_range){url.start, find(url, "/?#")});
     if (at_sign) {
-        mask_user(scheme, (struct span){url.start, at_sign});
+        mask_user(scheme, (struct byte_range){url.start, at_sign});
     } else if (cut) {
         mask_cut_user(scheme, url);
     }
     for (size_t i = 0; i < COUNT_OF(secret_paths); i++) {
         char *path = find_text(url, secret_paths[i]);
         if (path < url.end) {
-            mask(trim((struct span){path + strlen(secret_paths[i]), url.end}));
+            mask(trim((struct byte_range){path + strlen(secret_paths[i]), url.end}));
         }
     }
 }
 
 /* Just past the next `://`, whose slashes JSON may have escaped. Sets *colon, or returns NULL. */
-static char *find_url(struct span text, char **colon)
+static char *find_url(struct byte_range text, char **colon)
 {
     for (; (*colon = find(text, ":")) < text.end; text.start = *colon + 1) {
-        struct span rest = {*colon, text.end};
+        struct byte_range rest = {*colon, text.end};
         if (starts_with(rest, "://") || starts_with(rest, ":\\/\\/")) {
             return *colon + ((*colon)[1] == '/' ? 3 : 5);
         }
@@ -215,13 +216,13 @@ static char *find_url(struct span text, char **colon)
     return NULL;
 }
 
-static void mask_urls(struct span word, bool cut)
+static void mask_urls(struct byte_range word, bool cut)
 {
     char *colon;
     for (char *start = find_url(word, &colon); start;) {
-        struct span scheme = {word.start, colon};
-        char *next = find_url((struct span){start, word.end}, &colon);
-        mask_url(scheme, (struct span){start, next ? colon : word.end}, cut && !next);
+        struct byte_range scheme = {word.start, colon};
+        char *next = find_url((struct byte_range){start, word.end}, &colon);
+        mask_url(scheme, (struct byte_range){start, next ? colon : word.end}, cut && !next);
         start = next;
     }
 }
@@ -230,7 +231,7 @@ static void mask_urls(struct span word, bool cut)
 enum host_kind { HOST_NONE, HOST_BARE, HOST_WITH_PATH, HOST_CERTAIN };
 
 /* As in `npm:package@1.2` or `@v4`. An IPv4 address has one dot more. */
-static bool is_version(struct span name)
+static bool is_version(struct byte_range name)
 {
     name.start += *name.start == 'v';
     int dots = 0;
@@ -243,10 +244,10 @@ static bool is_version(struct span name)
     return dots < 3;
 }
 
-static enum host_kind classify_host(struct span text)
+static enum host_kind classify_host(struct byte_range text)
 {
-    struct span name = {text.start, skip_name(text, "._-")};
-    struct span rest = {name.end, text.end};
+    struct byte_range name = {text.start, skip_name(text, "._-")};
+    struct byte_range rest = {name.end, text.end};
     if (starts_with(text, "[") || starts_with(text, "tcp(")) { /* IPv6, and Go's MySQL driver */
         return HOST_WITH_PATH;
     }
@@ -265,13 +266,13 @@ static enum host_kind classify_host(struct span text)
 
 /* What may be the `user:password` of a URL with no scheme. */
 struct login {
-    struct span user; /* start is NULL if there is none */
-    char *unmasked;   /* the password, from where it is not yet masked */
-    bool only_digits; /* as in `cuda:0@node-7` */
-    bool like_code;   /* as in `x[1:n]@w` or `git@host:org/repo@main` */
+    struct byte_range user; /* start is NULL if there is none */
+    char *unmasked;         /* the password, from where it is not yet masked */
+    bool only_digits;       /* as in `cuda:0@node-7` */
+    bool like_code;         /* as in `x[1:n]@w` or `git@host:org/repo@main` */
 };
 
-static bool is_login(const struct login *login, struct span host)
+static bool is_login(const struct login *login, struct byte_range host)
 {
     ptrdiff_t password_size = host.start - login->user.end - 2;
     if (password_size < (login->only_digits ? 4 : 1)) {
@@ -286,13 +287,13 @@ static bool is_login(const struct login *login, struct span host)
 
 /* `user:password@host/path`. Ordinary text has that form too, so the less the first part looks
  * like a password, the more the last must look like a server. */
-static void mask_logins(struct span word)
+static void mask_logins(struct byte_range word)
 {
     struct login login = {0};
     for (char *at = word.start; at < word.end; at++) {
         if (at == word.start || is_among(at[-1], "'([{<=,;&`") ||
             (!login.user.start && at[-1] == '@')) {
-            struct span user = {at, skip_name((struct span){at, word.end}, "._-+%")};
+            struct byte_range user = {at, skip_name((struct byte_range){at, word.end}, "._-+%")};
             if (size_of(user) > 0 && word.end - user.end > 1 && *user.end == ':' &&
                 !is_among(user.end[1], ":/\\")) {
                 login = (struct login){.user = user, .unmasked = user.end + 1, .only_digits = true};
@@ -300,11 +301,11 @@ static void mask_logins(struct span word)
                 continue;
             }
         }
-        if (starts_with((struct span){at, word.end}, "://")) {
+        if (starts_with((struct byte_range){at, word.end}, "://")) {
             login = (struct login){0};
         } else if (*at == '@' && login.user.start &&
-                   is_login(&login, (struct span){at + 1, word.end})) {
-            mask((struct span){login.unmasked, at});
+                   is_login(&login, (struct byte_range){at + 1, word.end})) {
+            mask((struct byte_range){login.unmasked, at});
             login.unmasked = at;
         }
         login.only_digits &= isdigit((unsigned char)*at) != 0;
@@ -314,11 +315,11 @@ static void mask_logins(struct span word)
 
 /* Decodes one byte of a URL, and returns its size there. Each level of nesting escapes the `%`
  * again, so that `:` is `%3A`, `%253A` and so on. */
-static size_t decode_byte(struct span text, char *byte)
+static size_t decode_byte(struct byte_range text, char *byte)
 {
     *byte = *text.start;
     char *digits = text.start + 1;
-    while (*byte == '%' && starts_with((struct span){digits, text.end}, "25")) {
+    while (*byte == '%' && starts_with((struct byte_range){digits, text.end}, "25")) {
         digits += 2;
     }
     if (*byte != '%' || text.end - digits < 2 || !isxdigit((unsigned char)digits[0]) ||
@@ -334,11 +335,11 @@ static size_t decode_byte(struct span text, char *byte)
 }
 
 /* A URL that is another's parameter is percent-encoded, so the search is in a decoded copy. */
-static void mask_encoded_urls(struct span word, bool cut)
+static void mask_encoded_urls(struct byte_range word, bool cut)
 {
     char *copy = alloc(size_of(word));
-    struct span decoded = {copy, copy};
-    for (struct span rest = word; rest.start < rest.end;) {
+    struct byte_range decoded = {copy, copy};
+    for (struct byte_range rest = word; rest.start < rest.end;) {
         rest.start += decode_byte(rest, decoded.end++);
     }
     mask_urls(decoded, cut);
@@ -346,14 +347,14 @@ static void mask_encoded_urls(struct span word, bool cut)
     for (char byte; word.start < word.end; decoded.start++) {
         size_t size = decode_byte(word, &byte);
         if (*decoded.start == '*') {
-            mask((struct span){word.start, word.start + size});
+            mask((struct byte_range){word.start, word.start + size});
         }
         word.start += size;
     }
     free(copy);
 }
 
-static bool is_secret(struct span name, struct span value, bool in_query)
+static bool is_secret(struct byte_range name, struct byte_range value, bool in_query)
 {
     char lower[NAME_MOST + 3] = "^";
     for (size_t i = 0; i < size_of(name); i++) {
@@ -370,7 +371,7 @@ static bool is_secret(struct span name, struct span value, bool in_query)
 
 /* The size of the separator of parameters that is here, or 0. It is escaped in JSON, and in a URL
  * that is another's parameter. */
-static size_t separator_size(struct span text)
+static size_t separator_size(struct byte_range text)
 {
     if (is_among(*text.start, "?&;#")) {
         return 1;
@@ -382,46 +383,46 @@ static size_t separator_size(struct span text)
 }
 
 /* `text` starts at the name. Returns where to look for the next parameter. */
-static char *mask_parameter(struct span text, bool in_query, bool ends_at_semicolon)
+static char *mask_parameter(struct byte_range text, bool in_query, bool ends_at_semicolon)
 {
-    struct span name = {text.start, text.start};
+    struct byte_range name = {text.start, text.start};
     while (name.end < text.end && size_of(name) < NAME_MOST &&
            (isalnum((unsigned char)*name.end) || is_among(*name.end, "_-."))) {
         name.end++;
     }
-    struct span rest = {name.end, text.end};
+    struct byte_range rest = {name.end, text.end};
     size_t equals_size = starts_with(rest, "=") ? 1 : starts_with(rest, "%3D") ? 3 : 0;
     if (equals_size == 0) {
         return name.end;
     }
-    struct span value = {name.end + equals_size, name.end + equals_size};
-    while (value.end < text.end && !separator_size((struct span){value.end, text.end})) {
+    struct byte_range value = {name.end + equals_size, name.end + equals_size};
+    while (value.end < text.end && !separator_size((struct byte_range){value.end, text.end})) {
         value.end++;
     }
     if (!is_secret(name, value, in_query)) {
         return value.end;
     }
-    value.end = find((struct span){value.end, text.end}, ends_at_semicolon ? "&;" : "&");
+    value.end = find((struct byte_range){value.end, text.end}, ends_at_semicolon ? "&;" : "&");
     mask(trim(value));
     return value.end;
 }
 
 /* Clients often quote only a URL's path and query, so no scheme is asked for. */
-static void mask_parameters(struct span word)
+static void mask_parameters(struct byte_range word)
 {
     bool in_query = false;
     bool is_url = find_text(word, "://") < word.end;
     char *at = has(word, "&;") ? mask_parameter(word, false, true) : word.start;
     while (at < word.end) {
-        size_t size = separator_size((struct span){at, word.end});
+        size_t size = separator_size((struct byte_range){at, word.end});
         in_query |= *at == '?' || (size > 0 && is_url);
-        at = size ? mask_parameter((struct span){at + size, word.end}, in_query, *at == ';')
+        at = size ? mask_parameter((struct byte_range){at + size, word.end}, in_query, *at == ';')
                   : at + 1;
     }
 }
 
 /* Angle brackets enclose a URL, unless they are in its password. */
-static bool ends_word(struct span rest, bool in_url)
+static bool ends_word(struct byte_range rest, bool in_url)
 {
     if (*rest.start != '<' && *rest.start != '>') {
         return (unsigned char)*rest.start <= ' ' || *rest.start == '"';
@@ -456,14 +457,14 @@ static bool is_url_syntax(const char *at, const char *end)
 void url_mask(char *bytes, size_t size)
 {
     char *end = bytes + size;
-    for (struct span word = {bytes, bytes}; word.end < end;) {
+    for (struct byte_range word = {bytes, bytes}; word.end < end;) {
         bool marked = false;
         for (word.start = word.end;
-             word.end < end && !ends_word((struct span){word.end, end}, marked); word.end++) {
+             word.end < end && !ends_word((struct byte_range){word.end, end}, marked); word.end++) {
             marked = marked || is_url_syntax(word.end, end);
         }
         if (marked) {
-            struct span rest = {word.end, end};
+            struct byte_range rest = {word.end, end};
             bool cut = word.end == end || starts_with(rest, " ...") ||
                        ends_with_any(word, &(const char *){"..."}, 1);
             mask_urls(word, cut);

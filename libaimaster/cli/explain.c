@@ -9,29 +9,29 @@
 
 #include "base/alloc.h"
 #include "base/text.h"
-#include "diagnosis/skim.h"
+#include "diagnosis/log/sampler.h"
 
 /* Returns 0 or an errno. */
-static int read_log(const char *path, struct transcript *transcript)
+static int read_log(const char *path, struct log_parser *parser)
 {
     bool is_input = strcmp(path, "-") == 0;
     int fd = is_input ? STDIN_FILENO : open(path, O_RDONLY | O_CLOEXEC);
     if (fd < 0) {
         return errno;
     }
-    struct skim *skim = skim_new(transcript);
+    struct log_sampler *sampler = log_sampler_new(parser);
     int error = 0;
     for (ssize_t size = 1; size != 0 && !error;) {
         size_t capacity;
-        char *room = skim_room(skim, &capacity);
+        char *room = log_sampler_buffer(sampler, &capacity);
         size = read(fd, room, capacity);
         if (size >= 0) {
-            skim_add(skim, (size_t)size);
+            log_sampler_add(sampler, (size_t)size);
         } else if (errno != EINTR) {
             error = errno;
         }
     }
-    skim_finish(skim);
+    log_sampler_finish(sampler);
     if (!is_input) {
         close(fd);
     }
@@ -63,34 +63,35 @@ static json_t *json_summary(const struct diagnosis *diagnosis, const char *label
 }
 
 static const char *advise(const struct explain_request *request, const struct diagnosis *diagnosis,
-                          const struct grounds *grounds)
+                          const struct evidence_lines *evidence)
 {
-    if (request->exit_code < 0 && grounds->count == 0) {
+    if (request->exit_code < 0 && evidence->count == 0) {
         return "Give the exit status with --exit-code, and check that the log has standard error.";
     }
-    return grounds->keyword ? NULL : diagnosis_advice(diagnosis);
+    return evidence->keyword ? NULL : diagnosis_advice(diagnosis);
 }
 
 /* Both forms are printed from this document, whose text is clean. */
 static json_t *build_document(const struct explain_request *request,
-                              const struct diagnosis *diagnosis, const struct grounds *grounds)
+                              const struct diagnosis *diagnosis,
+                              const struct evidence_lines *evidence)
 {
-    json_t *evidence = json_array();
-    for (size_t i = 0; i < grounds->count; i++) {
-        json_array_append_new(evidence,
-                              json_pack("{sI so}", "line", (json_int_t)grounds->lines[i].number,
-                                        "text", json_text(grounds->lines[i].text)));
+    json_t *lines = json_array();
+    for (size_t i = 0; i < evidence->count; i++) {
+        json_array_append_new(lines,
+                              json_pack("{sI so}", "line", (json_int_t)evidence->lines[i].number,
+                                        "text", json_text(evidence->lines[i].text)));
     }
     json_t *document = json_pack(
         "{si ss ss ss ss so}", "format", 1, "category", diagnosis->category, "verdict",
         verdict_name(diagnosis->verdict), "role", blame_name(diagnosis->blame), "fingerprint",
-        diagnosis->fingerprint, "summary", json_summary(diagnosis, grounds->writer.label));
+        diagnosis->fingerprint, "summary", json_summary(diagnosis, evidence->writer.label));
     json_object_set_new(document, "rank",
                         diagnosis->rank < 0 ? json_null() : json_integer(diagnosis->rank));
     json_object_set_new(document, "location", json_text(diagnosis->location));
-    json_object_set_new(document, "keyword", json_text(grounds->keyword));
-    json_object_set_new(document, "evidence", evidence);
-    json_object_set_new(document, "advice", json_text(advise(request, diagnosis, grounds)));
+    json_object_set_new(document, "keyword", json_text(evidence->keyword));
+    json_object_set_new(document, "evidence", lines);
+    json_object_set_new(document, "advice", json_text(advise(request, diagnosis, evidence)));
     return document;
 }
 
@@ -136,15 +137,15 @@ int explain_run(const struct explain_request *request)
     struct death death = {
         .exit_code = request->exit_code, .retryable = request->retryable, .fatal = request->fatal};
     struct diagnosis diagnosis;
-    struct grounds grounds;
-    struct transcript *transcript = transcript_new(&death);
-    int error = read_log(request->path, transcript);
-    transcript_finish(transcript, &diagnosis, &grounds);
+    struct evidence_lines evidence;
+    struct log_parser *parser = log_parser_new(&death);
+    int error = read_log(request->path, parser);
+    log_parser_finish(parser, &diagnosis, &evidence);
     if (error) {
         fprintf(stderr, "aimaster: cannot read %s: %s\n", request->path, strerror(error));
         return 2;
     }
-    json_t *document = build_document(request, &diagnosis, &grounds);
+    json_t *document = build_document(request, &diagnosis, &evidence);
     if (request->json) {
         json_dumpf(document, stdout, JSON_INDENT(2));
         putchar('\n');

@@ -7,7 +7,7 @@
 #include "coordinator/admission.h"
 #include "coordinator/coordinator.h"
 #include "coordinator/journal.h"
-#include "diagnosis/hang/evidence.h"
+#include "diagnosis/evidence.h"
 #include "policy/job.h"
 #include "wire/channel.h"
 

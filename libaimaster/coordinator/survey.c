@@ -22,8 +22,8 @@ struct survey {
 
 static struct finding *judge(struct job *job, const struct survey *survey)
 {
-    struct hang_finding judged;
-    hang_judge(&survey->evidence, survey->kind, &judged);
+    struct hang_diagnosis judged;
+    hang_diagnose(&survey->evidence, survey->kind, &judged);
     struct finding *finding = alloc(sizeof *finding);
     ARRAY_EACH (named, judged.culprits) {
         const struct evidence_subject *subject = &survey->evidence.items[named->subject];
@@ -46,7 +46,7 @@ static struct finding *judge(struct job *job, const struct survey *survey)
         fprintf(details, "%s%s", line == judged.details.items ? "" : "\n", *line);
     }
     fclose(details);
-    hang_finding_free(&judged);
+    hang_diagnosis_free(&judged);
     return finding;
 }
 

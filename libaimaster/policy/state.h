@@ -4,7 +4,7 @@
 #include <uthash.h>
 
 #include "base/alloc.h"
-#include "diagnosis/hang/stall.h"
+#include "diagnosis/stall.h"
 #include "policy/gpu_reading.h"
 #include "policy/node_id.h"
 #include "policy/role.h"

@@ -1,7 +1,7 @@
 /* Evidence as the bytes of proto/evidence.proto. */
 #pragma once
 
-#include "diagnosis/hang/evidence.h"
+#include "diagnosis/evidence.h"
 
 /* Packing cuts what is over a limit, and unpacking refuses it. */
 enum {

@@ -4,8 +4,8 @@
 
 #include "base/alloc.h"
 #include "cases.h"
-#include "diagnosis/signatures.h"
-#include "diagnosis/transcript.h"
+#include "diagnosis/log/parser.h"
+#include "diagnosis/log/signatures.h"
 
 enum { SEEDS = 8 };
 
@@ -144,15 +144,15 @@ Test(properties, the_size_of_the_pieces_changes_nothing)
     json_t *cases = cases_load("errors.jsonl");
     for (size_t i = 0; i < json_array_size(cases); i++) {
         struct death death = case_death(json_array_get(cases, i));
-        struct transcript *transcript = transcript_new(&death);
+        struct log_parser *parser = log_parser_new(&death);
         state = i;
         for (size_t at = 0, size; at < death.output_size; at += size) {
             size = 1 + below(death.output_size - at < 40 ? death.output_size - at : 40);
-            transcript_feed(transcript, death.output + at, size);
+            log_parser_feed(parser, death.output + at, size);
         }
         struct diagnosis pieces;
-        struct grounds grounds;
-        transcript_finish(transcript, &pieces, &grounds);
+        struct evidence_lines evidence;
+        log_parser_finish(parser, &pieces, &evidence);
         cr_expect_str_eq(pieces.error, diagnose_death(death, NULL).error);
     }
     json_decref(cases);

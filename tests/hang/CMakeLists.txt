@@ -1,4 +1,4 @@
-criterion_test(hang SOURCES scene.c test_judge.c test_render.c test_wire.c LIBRARIES evidence_wire)
+criterion_test(hang SOURCES scene.c test_rules.c test_render.c test_wire.c LIBRARIES evidence_wire)
 
 # Like bin/aimaster, tests/bin/take looks for the collector in ../libexec.
 add_executable(take take.c)

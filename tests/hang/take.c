@@ -27,20 +27,20 @@ static struct evidence_subject parse_subject(char *text, int index)
 
 static void print_result(struct evidence *evidence, void *base)
 {
-    struct hang_finding finding;
-    hang_judge(evidence, HANG_NO_PROGRESS, &finding);
-    printf("%s %s [", finding.category, finding.fingerprint);
-    ARRAY_EACH (culprit, finding.culprits) {
-        printf("%s%zu", culprit == finding.culprits.items ? "" : ",", culprit->subject);
+    struct hang_diagnosis diagnosis;
+    hang_diagnose(evidence, HANG_NO_PROGRESS, &diagnosis);
+    printf("%s %s [", diagnosis.category, diagnosis.fingerprint);
+    ARRAY_EACH (culprit, diagnosis.culprits) {
+        printf("%s%zu", culprit == diagnosis.culprits.items ? "" : ",", culprit->subject);
     }
-    printf("]\n%s\n", finding.summary);
-    ARRAY_EACH (line, finding.details) {
+    printf("]\n%s\n", diagnosis.summary);
+    ARRAY_EACH (line, diagnosis.details) {
         puts(*line);
     }
     char *stacks = hang_render_stacks(evidence);
     printf("\n%s", stacks);
     free(stacks);
-    hang_finding_free(&finding);
+    hang_diagnosis_free(&diagnosis);
     event_base_loopbreak(base);
 }
 

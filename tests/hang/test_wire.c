@@ -128,10 +128,10 @@ Test(wire, whatever_is_accepted_can_be_judged_and_shown)
         }
         if (evidence_unpack(damaged, size, &evidence)) {
             accepted++;
-            struct hang_finding finding;
-            hang_judge(&evidence, (enum hang_kind)(i % 3), &finding);
-            cr_assert(*finding.summary && !strchr(finding.summary, '\n'));
-            hang_finding_free(&finding);
+            struct hang_diagnosis diagnosis;
+            hang_diagnose(&evidence, (enum hang_kind)(i % 3), &diagnosis);
+            cr_assert(*diagnosis.summary && !strchr(diagnosis.summary, '\n'));
+            hang_diagnosis_free(&diagnosis);
             free(hang_render_stacks(&evidence));
             evidence_free(&evidence);
         }

@@ -7,7 +7,7 @@
 
 #include <event2/event.h>
 
-#include "diagnosis/hang/evidence.h"
+#include "diagnosis/evidence.h"
 
 struct stacks_task;
 

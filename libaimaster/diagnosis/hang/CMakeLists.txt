@@ -1,3 +1,3 @@
-add_library(hang STATIC communicators.c cuda.c evidence.c finding.c frames.c judge.c names.c render.c stall.c strays.c suspects.c
-    waits.c)
-target_link_libraries(hang PUBLIC base)
+add_library(hang STATIC communicators.c cuda.c describe.c frames.c hang.c names.c outliers.c
+    render.c rules.c stall.c suspects.c waits.c)
+target_link_libraries(hang PUBLIC diagnosis_types)

@@ -6,14 +6,14 @@
 #include "diagnosis/hang/waits.h"
 
 /* One subject's counter. Sorted, those of one member of one communicator are a run. */
-struct entry {
+struct counter_entry {
     struct evidence_collective *counter;
     int32_t number; /* of its peer in the communicator, or -1 */
     const struct evidence_subject *subject;
 };
 
-struct entries {
-    struct entry *items;
+struct counter_entries {
+    struct counter_entry *items;
     size_t count;
 };
 
@@ -22,8 +22,8 @@ struct entries {
 /* By communicator, kind, peer and member. */
 static int compare(const void *a, const void *b)
 {
-    const struct entry *left = a;
-    const struct entry *right = b;
+    const struct counter_entry *left = a;
+    const struct counter_entry *right = b;
     int order = ORDER(left->counter->group, right->counter->group);
     order = order ? order
                   : strncmp(left->counter->kind, right->counter->kind, sizeof left->counter->kind);
@@ -31,31 +31,32 @@ static int compare(const void *a, const void *b)
     return order ? order : ORDER(left->counter->member, right->counter->member);
 }
 
-static const struct entry *find(struct entries all, uint64_t group, const char *kind,
-                                int32_t number, uint32_t member)
+static const struct counter_entry *find(struct counter_entries all, uint64_t group,
+                                        const char *kind, int32_t number, uint32_t member)
 {
     struct evidence_collective counter = {.group = group, .member = member};
     strncpy(counter.kind, kind, sizeof counter.kind - 1);
-    struct entry key = {&counter, number, NULL};
+    struct counter_entry key = {&counter, number, NULL};
     return bsearch(&key, all.items, all.count, sizeof key, compare);
 }
 
-static void resolve_message(struct entries all, const struct entry *entry)
+static void resolve_message(struct counter_entries all, const struct counter_entry *entry)
 {
     struct evidence_collective *own = entry->counter;
     uint32_t other = (uint32_t)entry->number + 1;
-    const struct entry *peer = find(all, own->group, "", -1, other);
+    const struct counter_entry *peer = find(all, own->group, "", -1, other);
     own->peer = peer ? peer->subject->rank : -1;
     if (own->enqueues) {
         const char *kind = own->kind[0] == 's' ? "recv" : "send";
-        const struct entry *match = find(all, own->group, kind, (int32_t)(own->member - 1), other);
+        const struct counter_entry *match =
+            find(all, own->group, kind, (int32_t)(own->member - 1), other);
         bool known = peer && peer->subject->collectives.count < WAITS_FULL_PAGE;
         own->left = MIN(own->entered, match ? match->counter->entered : known ? 0 : UINT64_MAX);
     }
 }
 
 /* `run` has one kind of call. A member with no such counter, and room for it, has made none. */
-static void resolve_calls(struct entries run, size_t members_with_room)
+static void resolve_calls(struct counter_entries run, size_t members_with_room)
 {
     uint64_t least = UINT64_MAX;
     size_t with_room = 0;
@@ -70,7 +71,7 @@ static void resolve_calls(struct entries run, size_t members_with_room)
     }
 }
 
-static void resolve(struct entries all)
+static void resolve(struct counter_entries all)
 {
     size_t members_with_room = 0;
     for (size_t start = 0, end = 0; start < all.count; start = end) {
@@ -79,7 +80,7 @@ static void resolve(struct entries all)
                strncmp(all.items[end].counter->kind, first->kind, sizeof first->kind) == 0) {
             end++;
         }
-        struct entries run = {all.items + start, end - start};
+        struct counter_entries run = {all.items + start, end - start};
         if (start == 0 || all.items[start - 1].counter->group != first->group) {
             members_with_room = 0;
         }
@@ -99,7 +100,7 @@ static void resolve(struct entries all)
 struct evidence communicators_resolve(const struct evidence *evidence)
 {
     struct evidence view = {alloc(evidence->count * sizeof *view.items), evidence->count};
-    struct entries all = {0};
+    struct counter_entries all = {0};
     for (size_t i = 0; i < view.count; i++) {
         struct evidence_subject *subject = &view.items[i];
         *subject = evidence->items[i];
@@ -110,7 +111,7 @@ struct evidence communicators_resolve(const struct evidence *evidence)
         }
         ARRAY_EACH (counter, subject->collectives) {
             if (counter->member) {
-                ARRAY_PUSH(all, (struct entry){counter, counter->peer, subject});
+                ARRAY_PUSH(all, (struct counter_entry){counter, counter->peer, subject});
             }
         }
     }

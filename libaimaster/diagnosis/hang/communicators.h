@@ -1,7 +1,7 @@
 /* Makes the counters of NCCL's communicators read as any group's do. */
 #pragma once
 
-#include "diagnosis/hang/evidence.h"
+#include "diagnosis/evidence.h"
 
 /* The same subjects in the same order, with counters of their own. Peers become ranks in
  * the job. Where only enqueues were counted, a call is left once every member that it

@@ -1,7 +1,7 @@
 /* What the CUDA probe's evidence means. */
 #pragma once
 
-#include "diagnosis/hang/evidence.h"
+#include "diagnosis/evidence.h"
 
 enum cuda_cause {
     CUDA_CAUSE_PROGRAM,  /* most likely */

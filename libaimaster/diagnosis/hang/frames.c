@@ -5,14 +5,14 @@
 #include "base/text.h"
 
 /* A frame matches if its file and its function hold these. */
-struct mark {
+struct frame_pattern {
     const char *file;
     const char *function;
     enum activity activity;
 };
 
 /* For any Python frame inside the user's innermost. */
-static const struct mark python_callers[] = {
+static const struct frame_pattern python_callers[] = {
     {"torch/distributed/", "destroy_process_group", ACTIVITY_LEAVING},
     {"horovod/", "shutdown", ACTIVITY_LEAVING},
     {"jax/_src/distributed.py", "shutdown", ACTIVITY_LEAVING},
@@ -24,7 +24,7 @@ static const struct mark python_callers[] = {
 };
 
 /* For the innermost Python frame only: further out, these wrap the whole model. */
-static const struct mark python_leaves[] = {
+static const struct frame_pattern python_leaves[] = {
     {"torch/distributed/distributed_c10d.py", "", ACTIVITY_WAITING},
     {"torch/distributed/rendezvous.py", "", ACTIVITY_WAITING},
     {"torch/distributed/utils.py", "", ACTIVITY_WAITING},
@@ -45,7 +45,7 @@ static const struct mark python_leaves[] = {
 };
 
 /* For any native frame inside the innermost Python frame. The first row wins. */
-static const struct mark native_marks[] = {
+static const struct frame_pattern native_patterns[] = {
     {"", "MPI_Finalize", ACTIVITY_LEAVING},
     {"", "ompi_mpi_finalize", ACTIVITY_LEAVING},
     {"", "::~ProcessGroup", ACTIVITY_LEAVING},
@@ -64,7 +64,7 @@ static const struct mark native_marks[] = {
     {"libamdhip64", "", ACTIVITY_WAITING},
 };
 
-static const struct mark collectives[] = {
+static const struct frame_pattern collectives[] = {
     {"distributed_c10d.py", "all_reduce", ACTIVITY_WAITING},
     {"distributed_c10d.py", "all_gather", ACTIVITY_WAITING},
     {"distributed_c10d.py", "all_to_all", ACTIVITY_WAITING},
@@ -77,7 +77,7 @@ static const struct mark collectives[] = {
 };
 
 /* Python frames that every step goes through. */
-static const struct mark step_frames[] = {
+static const struct frame_pattern step_frames[] = {
     {"torch/nn/modules/module.py", "_call_impl", 0},
     {"torch/autograd/", "backward", 0},
     {"torch/optim/", "", 0},
@@ -87,7 +87,7 @@ static const struct mark step_frames[] = {
 };
 
 /* But a save, an evaluation or a compilation may be inside one of those, or around it. */
-static const struct mark pause_frames[] = {
+static const struct frame_pattern pause_frames[] = {
     {"", "save", 0},
     {"", "_checkpoint", 0},
     {"", "upload", 0},
@@ -100,7 +100,7 @@ static const struct mark pause_frames[] = {
     {"torch/_inductor/", "compile", 0},
 };
 
-static const struct mark launcher_frames[] = {
+static const struct frame_pattern launcher_frames[] = {
     {"torch/distributed/launcher/", "", ACTIVITY_OTHER},
     {"deepspeed/launcher/", "", ACTIVITY_OTHER},
     {"accelerate/commands/", "", ACTIVITY_OTHER},
@@ -115,21 +115,22 @@ static const char *const launcher_names[] = {
     "tee",     "aimaster", "pt_elastic",
 };
 
-static const struct mark *find_mark(const struct mark *marks, size_t count,
-                                    const struct evidence_frame *frames, size_t depth)
+static const struct frame_pattern *find_pattern(const struct frame_pattern *patterns, size_t count,
+                                                const struct evidence_frame *frames, size_t depth)
 {
-    for (const struct mark *mark = marks; mark < marks + count; mark++) {
+    for (const struct frame_pattern *pattern = patterns; pattern < patterns + count; pattern++) {
         for (size_t i = 0; i < depth; i++) {
-            if (strstr(evidence_text(frames[i].file), mark->file) &&
-                strstr(evidence_text(frames[i].function), mark->function)) {
-                return mark;
+            if (strstr(evidence_text(frames[i].file), pattern->file) &&
+                strstr(evidence_text(frames[i].function), pattern->function)) {
+                return pattern;
             }
         }
     }
     return NULL;
 }
 
-#define FIND_MARK(marks, frames, depth) find_mark(marks, COUNT_OF(marks), frames, depth)
+#define FIND_PATTERN(patterns, frames, depth)                                                      \
+    find_pattern(patterns, COUNT_OF(patterns), frames, depth)
 
 static const char *base_name(const char *path)
 {
@@ -203,14 +204,14 @@ static const struct evidence_thread *main_thread(const struct evidence_process *
  * a feeder that is well waits outside the user's code. */
 static const struct evidence_frame *feeder_location(const struct evidence_process *process)
 {
-    static const struct mark feeders[] = {
+    static const struct frame_pattern feeders[] = {
         {"tensorflow/python/ops/script_ops.py", "", ACTIVITY_LOADING},
         {"data_adapters/py_dataset_adapter.py", "", ACTIVITY_LOADING},
     };
     for (size_t i = 1; process && i < process->threads.count; i++) {
         const struct evidence_stack *python = &process->threads.items[i].python;
         const struct evidence_frame *frame = innermost(python, is_users);
-        if (frame && FIND_MARK(feeders, python->items, python->count)) {
+        if (frame && FIND_PATTERN(feeders, python->items, python->count)) {
             return frame;
         }
     }
@@ -230,7 +231,7 @@ size_t frames_before_interpreter(const struct evidence_stack *native)
 size_t frames_inside_wait(const struct evidence_stack *native)
 {
     size_t depth = frames_before_interpreter(native);
-    while (depth > 0 && !FIND_MARK(native_marks, &native->items[depth - 1], 1)) {
+    while (depth > 0 && !FIND_PATTERN(native_patterns, &native->items[depth - 1], 1)) {
         depth--;
     }
     return depth ? depth - 1 : 0;
@@ -244,15 +245,16 @@ enum activity frames_activity(const struct evidence_process *process)
     const struct evidence_thread *thread = main_thread(process);
     const struct evidence_stack *python = &thread->python;
     const struct evidence_stack *native = &thread->native;
-    const struct mark *mark = FIND_MARK(python_callers, python->items, depth_of(python, is_users));
-    if (!mark) {
-        mark = FIND_MARK(native_marks, native->items, frames_before_interpreter(native));
+    const struct frame_pattern *pattern =
+        FIND_PATTERN(python_callers, python->items, depth_of(python, is_users));
+    if (!pattern) {
+        pattern = FIND_PATTERN(native_patterns, native->items, frames_before_interpreter(native));
     }
-    if (!mark && python->count) {
-        mark = FIND_MARK(python_leaves, python->items, 1);
+    if (!pattern && python->count) {
+        pattern = FIND_PATTERN(python_leaves, python->items, 1);
     }
-    if (mark) {
-        return mark->activity;
+    if (pattern) {
+        return pattern->activity;
     }
     /* A frame or two of a stack that could not be unwound show nothing. */
     return python->count || native->count > 2 ? ACTIVITY_OTHER : ACTIVITY_UNKNOWN;
@@ -261,20 +263,20 @@ enum activity frames_activity(const struct evidence_process *process)
 bool frames_is_in_step(const struct evidence_process *process)
 {
     const struct evidence_stack *python = &main_thread(process)->python;
-    return (feeder_location(process) || FIND_MARK(step_frames, python->items, python->count)) &&
-           !FIND_MARK(pause_frames, python->items, python->count);
+    return (feeder_location(process) || FIND_PATTERN(step_frames, python->items, python->count)) &&
+           !FIND_PATTERN(pause_frames, python->items, python->count);
 }
 
 const char *frames_collective(const struct evidence_process *process)
 {
     const struct evidence_thread *thread = main_thread(process);
-    const struct mark *mark =
-        FIND_MARK(collectives, thread->python.items, thread->python.count > 0);
-    if (!mark && thread->native.count) {
-        mark =
-            FIND_MARK(collectives, &thread->native.items[frames_inside_wait(&thread->native)], 1);
+    const struct frame_pattern *pattern =
+        FIND_PATTERN(collectives, thread->python.items, thread->python.count > 0);
+    if (!pattern && thread->native.count) {
+        pattern = FIND_PATTERN(collectives,
+                               &thread->native.items[frames_inside_wait(&thread->native)], 1);
     }
-    return mark ? mark->function : NULL;
+    return pattern ? pattern->function : NULL;
 }
 
 static const struct evidence_frame *python_location(const struct evidence_process *process)
@@ -328,16 +330,16 @@ const struct evidence_frame *frames_location(const struct evidence_process *proc
 
 const struct evidence_frame *frames_child_location(const struct evidence_process *process)
 {
-    static const struct mark start[] = {{"multiprocessing/process.py", "_bootstrap", 0}};
-    static const struct mark fetch[] = {{"torch/utils/data/_utils/fetch.py", "", 0}};
+    static const struct frame_pattern start[] = {{"multiprocessing/process.py", "_bootstrap", 0}};
+    static const struct frame_pattern fetch[] = {{"torch/utils/data/_utils/fetch.py", "", 0}};
     struct evidence_stack own = main_thread(process)->python;
     for (size_t depth = 0; depth < own.count; depth++) {
-        if (FIND_MARK(start, &own.items[depth], 1)) {
+        if (FIND_PATTERN(start, &own.items[depth], 1)) {
             own.count = depth;
         }
     }
     const struct evidence_frame *frame = innermost(&own, is_users);
-    if (!frame && FIND_MARK(fetch, own.items, own.count)) {
+    if (!frame && FIND_PATTERN(fetch, own.items, own.count)) {
         frame = innermost(&own, is_beyond_frameworks);
         return frame ? frame : own.items;
     }
@@ -369,7 +371,7 @@ bool frames_is_launcher(const struct evidence_process *process)
         }
     }
     const struct evidence_stack *python = &main_thread(process)->python;
-    return FIND_MARK(launcher_frames, python->items, depth_of(python, is_users)) != NULL;
+    return FIND_PATTERN(launcher_frames, python->items, depth_of(python, is_users)) != NULL;
 }
 
 char *frames_describe(const struct evidence_frame *frame)

@@ -1,7 +1,7 @@
 /* What a stack says: where the user's code is, and whether it waits for others. */
 #pragma once
 
-#include "diagnosis/hang/evidence.h"
+#include "diagnosis/evidence.h"
 
 enum activity {
     ACTIVITY_UNKNOWN, /* no stack, or one that could mean either */

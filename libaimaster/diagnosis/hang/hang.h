@@ -1,8 +1,8 @@
 /* Whose fault a hang is. No I/O, and time near-linear in the evidence. */
 #pragma once
 
-#include "diagnosis/hang/evidence.h"
-#include "diagnosis/hang/stall.h"
+#include "diagnosis/evidence.h"
+#include "diagnosis/stall.h"
 
 enum hang_kind {
     HANG_NO_PROGRESS,
@@ -15,7 +15,7 @@ struct hang_culprit {
     int32_t rank;   /* the subject's, or the one its launcher gave it, or -1 */
 };
 
-struct hang_finding {
+struct hang_diagnosis {
     ARRAY(struct hang_culprit) culprits; /* by rank; empty if the evidence names none */
     ARRAY(size_t) waiting;               /* subjects held up by others */
     /* "worker-1 (rank 1, node-b) has not entered all_reduce #413; 3 ranks wait for it" */
@@ -40,8 +40,9 @@ struct hang_finding {
 
 /* Give it every instance of the attempt, also those that have exited. Subjects
  * may come in any order, and need no processes. */
-void hang_judge(const struct evidence *evidence, enum hang_kind kind, struct hang_finding *out);
-void hang_finding_free(struct hang_finding *finding);
+void hang_diagnose(const struct evidence *evidence, enum hang_kind kind,
+                   struct hang_diagnosis *out);
+void hang_diagnosis_free(struct hang_diagnosis *diagnosis);
 
 /* All stacks as text: identical ones grouped, the rarest first. free() it. */
 char *hang_render_stacks(const struct evidence *evidence);

@@ -1,7 +1,7 @@
 /* How ranks and instances are called in text. Each returns a new string. */
 #pragma once
 
-#include "diagnosis/hang/evidence.h"
+#include "diagnosis/evidence.h"
 
 struct name {
     const struct evidence_subject *subject;

@@ -13,7 +13,7 @@ static const char *const titles[] = {"Notes", "Main threads", "Other threads", "
                                      "Idle threads"};
 
 /* A thread, or a note on a subject. */
-struct entry {
+struct stack_entry {
     enum part part;
     uint64_t key;
     struct name name;
@@ -22,13 +22,13 @@ struct entry {
     const char *note;
 };
 
-struct entries {
-    struct entry *items;
+struct stack_entries {
+    struct stack_entry *items;
     size_t count;
 };
 
-struct group {
-    struct entries entries;
+struct stack_group {
+    struct stack_entries entries;
     struct names names;
 };
 
@@ -86,14 +86,15 @@ static uint64_t text_key(const char *text)
     return text_hash(TEXT_HASH_START, text, strlen(text));
 }
 
-static void add_note(struct entries *entries, struct name name, const char *note)
+static void add_note(struct stack_entries *entries, struct name name, const char *note)
 {
     if (*note) {
-        ARRAY_PUSH(*entries, (struct entry){PART_NOTES, text_key(note), name, NULL, NULL, note});
+        ARRAY_PUSH(*entries,
+                   (struct stack_entry){PART_NOTES, text_key(note), name, NULL, NULL, note});
     }
 }
 
-static void add_process(struct entries *entries, struct name name,
+static void add_process(struct stack_entries *entries, struct name name,
                         const struct evidence_process *process, bool child)
 {
     if (!child || process->state != TASK_GONE) {
@@ -101,7 +102,7 @@ static void add_process(struct entries *entries, struct name name,
     }
     ARRAY_EACH (thread, process->threads) {
         bool main = thread == process->threads.items;
-        struct entry entry = {.name = name, .process = process, .thread = thread};
+        struct stack_entry entry = {.name = name, .process = process, .thread = thread};
         if (!main && is_idle(thread)) {
             entry.part = PART_IDLE;
             entry.key = text_key(idle_place(thread));
@@ -132,8 +133,8 @@ static const char *state_note(const struct evidence_subject *subject)
 
 static int compare_entries(const void *a, const void *b)
 {
-    const struct entry *left = a;
-    const struct entry *right = b;
+    const struct stack_entry *left = a;
+    const struct stack_entry *right = b;
     if (left->part != right->part) {
         return left->part < right->part ? -1 : 1;
     }
@@ -146,10 +147,10 @@ static int compare_entries(const void *a, const void *b)
 /* The rarest first; but a launcher is always alone, and never of interest. */
 static int compare_groups(const void *a, const void *b)
 {
-    const struct group *left = a;
-    const struct group *right = b;
-    const struct entry *first = left->entries.items;
-    const struct entry *second = right->entries.items;
+    const struct stack_group *left = a;
+    const struct stack_group *right = b;
+    const struct stack_entry *first = left->entries.items;
+    const struct stack_entry *second = right->entries.items;
     if (first->part != second->part) {
         return first->part < second->part ? -1 : 1;
     }
@@ -161,7 +162,7 @@ static int compare_groups(const void *a, const void *b)
     return order ? order : compare_entries(first, second);
 }
 
-static size_t count_threads(const struct group *group)
+static size_t count_threads(const struct stack_group *group)
 {
     size_t total = 0;
     ARRAY_EACH (entry, group->entries) {
@@ -170,9 +171,9 @@ static size_t count_threads(const struct group *group)
     return total;
 }
 
-static void print_native(FILE *out, const struct group *group)
+static void print_native(FILE *out, const struct stack_group *group)
 {
-    const struct entry *sample = group->entries.items;
+    const struct stack_entry *sample = group->entries.items;
     const struct evidence_thread *thread = sample->thread;
     /* Further out there is only the interpreter, which the Python frames explain. */
     size_t count =
@@ -194,9 +195,9 @@ static void print_native(FILE *out, const struct group *group)
     }
 }
 
-static void print_stack(FILE *out, const struct group *group, const char *who)
+static void print_stack(FILE *out, const struct stack_group *group, const char *who)
 {
-    const struct entry *sample = group->entries.items;
+    const struct stack_entry *sample = group->entries.items;
     const struct evidence_thread *thread = sample->thread;
     size_t threads = count_threads(group);
     fprintf(out, "\n%s: ", who);
@@ -221,9 +222,9 @@ static void print_stack(FILE *out, const struct group *group, const char *who)
     print_native(out, group);
 }
 
-static void print_group(FILE *out, struct group *group)
+static void print_group(FILE *out, struct stack_group *group)
 {
-    const struct entry *sample = group->entries.items;
+    const struct stack_entry *sample = group->entries.items;
     bool in_full = group->names.count == 1 && sample->part != PART_IDLE;
     char *who = in_full ? name_full(sample->name) : names_list(&group->names);
     if (sample->part == PART_NOTES) {
@@ -236,13 +237,13 @@ static void print_group(FILE *out, struct group *group)
     free(who);
 }
 
-static void print_entries(FILE *out, struct entries all)
+static void print_entries(FILE *out, struct stack_entries all)
 {
-    ARRAY(struct group) groups = {0};
+    ARRAY(struct stack_group) groups = {0};
     qsort(all.items, all.count, sizeof *all.items, compare_entries);
     for (size_t at = 0; at < all.count;) {
-        struct group group = {.entries = {&all.items[at], 0}};
-        const struct entry *first = group.entries.items;
+        struct stack_group group = {.entries = {&all.items[at], 0}};
+        const struct stack_entry *first = group.entries.items;
         do {
             ARRAY_PUSH(group.names, all.items[at].name);
             group.entries.count++;
@@ -265,7 +266,7 @@ static void print_entries(FILE *out, struct entries all)
 
 char *hang_render_stacks(const struct evidence *evidence)
 {
-    struct entries entries = {0};
+    struct stack_entries entries = {0};
     ARRAY_EACH (subject, *evidence) {
         struct name name = {subject, subject->rank};
         add_note(&entries, name, state_note(subject));

@@ -3,7 +3,6 @@
 #include <sys/param.h>
 
 #include "diagnosis/hang/cuda.h"
-#include "diagnosis/hang/suspects.h"
 
 /* A launch that finds the device's queue full waits too, and inside cuBLAS, cuDNN or Triton
  * only the stack shows that. */
@@ -15,7 +14,7 @@ static bool waits_for_gpu(const struct suspect *suspect)
 }
 
 /* One that is gone, or waits for a rank that has not come, cannot end the silence by itself. */
-static enum stall judge_rank(const struct suspect *suspect)
+static enum stall classify_rank(const struct suspect *suspect)
 {
     const struct evidence_subject *subject = suspect->subject;
     if (subject->state == SUBJECT_EXITED || subject->state == SUBJECT_VICTIM ||
@@ -33,7 +32,7 @@ static enum stall judge_rank(const struct suspect *suspect)
                                                                                  : STALL_UNKNOWN;
 }
 
-enum stall stall_judge(const struct suspects *suspects)
+enum stall stall_classify(const struct suspects *suspects)
 {
     enum stall weakest = suspects->unseen || !suspects->count ? STALL_UNKNOWN : STALL_CERTAIN;
     ARRAY_EACH (suspect, *suspects) {
@@ -41,7 +40,7 @@ enum stall stall_judge(const struct suspects *suspects)
             cuda_error_is_own(suspect->subject->cuda.error)) {
             return STALL_CERTAIN;
         }
-        weakest = suspect->subject->serving ? weakest : MIN(weakest, judge_rank(suspect));
+        weakest = suspect->subject->serving ? weakest : MIN(weakest, classify_rank(suspect));
     }
     return weakest;
 }

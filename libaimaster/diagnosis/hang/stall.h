@@ -1,15 +1,8 @@
-/* Whether a silence is a stall, or may be a pause that will end by itself. */
+/* How sure it is that a job which makes no progress will not go on by itself. */
 #pragma once
 
-/* From the weakest evidence to the surest. */
-enum stall {
-    STALL_UNKNOWN, /* a rank is in code that steps do not go through, such as a save */
-    STALL_IN_STEP, /* in code that every step goes through, or waiting for a lock */
-    STALL_WAITING, /* all wait for the network or a GPU, so any use of the CPU is spinning */
-    STALL_CERTAIN, /* it cannot end: a deadlock, a stopped rank, a dead CUDA context */
-};
+#include "diagnosis/hang/suspects.h"
+#include "diagnosis/stall.h"
 
-struct suspects;
-
-/* For suspects whose waits have been traced. */
-enum stall stall_judge(const struct suspects *suspects);
+/* Call waits_trace first. */
+enum stall stall_classify(const struct suspects *suspects);

@@ -3,6 +3,8 @@
 #include <string.h>
 #include <sys/param.h>
 
+#include "base/text.h"
+
 static bool is_attached(const struct evidence_subject *subject)
 {
     return subject->attached || subject->stepped || subject->rank >= 0;
@@ -167,4 +169,25 @@ bool suspect_is_surely_elsewhere(const struct suspect *suspect)
     return suspect->subject->state == SUBJECT_ALIVE &&
            (suspect->activity == ACTIVITY_OTHER || suspect->activity == ACTIVITY_LOADING) &&
            suspect->process->threads.items[0].native.count > 2;
+}
+
+uint64_t suspect_call_key(const struct suspect *suspect)
+{
+    const struct evidence_collective *call = suspect->call;
+    const char *kind = call ? call->kind : frames_collective(suspect->process);
+    if (!kind) {
+        return 0;
+    }
+    uint64_t hash = text_hash(TEXT_HASH_START, kind, strnlen(kind, sizeof call->kind));
+    return call ? text_hash(hash, (const char *)&call->group, sizeof call->group) : hash;
+}
+
+/* A program may communicate without ever counting a step. */
+bool suspect_has_not_started(const struct suspect *suspect)
+{
+    bool started = suspect->subject->stepped || suspect_is_done(suspect);
+    ARRAY_EACH (counter, suspect->subject->collectives) {
+        started |= counter->left > 0;
+    }
+    return !started;
 }

@@ -37,11 +37,17 @@ struct suspect *suspects_by_rank(const struct suspects *suspects, int32_t rank);
 /* Its training is over. */
 bool suspect_is_done(const struct suspect *suspect);
 
+/* It has taken no step, and has completed no collective. */
+bool suspect_has_not_started(const struct suspect *suspect);
+
 /* By its counters, its stack, or the way it died. */
 bool suspect_is_waiting(const struct suspect *suspect);
 
 /* Its stack shows that it does not wait, whatever it has in flight. */
 bool suspect_is_surely_elsewhere(const struct suspect *suspect);
+
+/* Equal for suspects that are in the same call; 0 if that is not known. */
+uint64_t suspect_call_key(const struct suspect *suspect);
 
 static inline struct name suspect_name(const struct suspect *suspect)
 {

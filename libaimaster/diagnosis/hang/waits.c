@@ -20,13 +20,13 @@ struct graph {
     ARRAY(struct edge) edges;
 };
 
-struct member {
+struct group_member {
     struct suspect *suspect;
     const struct evidence_collective *counter;
 };
 
-struct members {
-    struct member *items;
+struct group_members {
+    struct group_member *items;
     size_t count;
 };
 
@@ -57,13 +57,13 @@ bool waits_is_point_to_point(const struct evidence_collective *call)
     return is_kind(call, "send") || is_kind(call, "recv");
 }
 
-static bool in_flight(struct member member)
+static bool in_flight(struct group_member member)
 {
     return member.counter->entered > member.counter->left &&
            member.suspect->subject->state != SUBJECT_EXITED;
 }
 
-static void hold_up(struct graph *graph, struct member waiter, size_t node)
+static void hold_up(struct graph *graph, struct group_member waiter, size_t node)
 {
     add_edge(graph, node_of(graph, waiter.suspect), node);
     if (!waiter.suspect->held_up) {
@@ -72,7 +72,7 @@ static void hold_up(struct graph *graph, struct member waiter, size_t node)
     }
 }
 
-static void miss(struct suspect *late, uint64_t entered, struct member waiter)
+static void miss(struct suspect *late, uint64_t entered, struct group_member waiter)
 {
     if (!late->missed) {
         late->missed = waiter.counter;
@@ -98,7 +98,7 @@ static bool receives_from_anyone(const struct suspect *suspect)
     return false;
 }
 
-static void trace_message(struct graph *graph, struct member waiter)
+static void trace_message(struct graph *graph, struct group_member waiter)
 {
     struct suspect *peer = suspects_by_rank(graph->suspects, waiter.counter->peer);
     if (!peer || peer == waiter.suspect || !counts_everything(peer)) {
@@ -122,59 +122,59 @@ static void trace_message(struct graph *graph, struct member waiter)
 
 static int compare_entered(const void *a, const void *b)
 {
-    uint64_t left = ((const struct member *)a)->counter->entered;
-    uint64_t right = ((const struct member *)b)->counter->entered;
+    uint64_t left = ((const struct group_member *)a)->counter->entered;
+    uint64_t right = ((const struct group_member *)b)->counter->entered;
     return (left > right) - (left < right);
 }
 
 /* Each member once, with its counter of that kind, the furthest behind first. */
-static struct members line_up(struct members group, const char *kind)
+static struct group_members sort_by_entered(struct group_members group, const char *kind)
 {
     static const struct evidence_collective never;
-    struct members line = {0};
+    struct group_members sorted = {0};
     for (size_t at = 0; at < group.count;) {
-        struct member member = {group.items[at].suspect, &never};
+        struct group_member member = {group.items[at].suspect, &never};
         for (; at < group.count && group.items[at].suspect == member.suspect; at++) {
             member = is_kind(group.items[at].counter, kind) ? group.items[at] : member;
         }
         if (member.counter != &never || counts_everything(member.suspect)) {
-            ARRAY_PUSH(line, member);
+            ARRAY_PUSH(sorted, member);
         }
     }
-    if (line.count) {
-        qsort(line.items, line.count, sizeof *line.items, compare_entered);
+    if (sorted.count) {
+        qsort(sorted.items, sorted.count, sizeof *sorted.items, compare_entered);
     }
-    return line;
+    return sorted;
 }
 
-static void trace_kind(struct graph *graph, struct members group, const char *kind)
+static void trace_kind(struct graph *graph, struct group_members group, const char *kind)
 {
-    struct members line = line_up(group, kind);
+    struct group_members sorted = sort_by_entered(group, kind);
     size_t behind = NONE;
     size_t linked = 0;
-    ARRAY_EACH (member, line) {
+    ARRAY_EACH (member, sorted) {
         if (!in_flight(*member)) {
             continue;
         }
-        if (line.items[linked].counter->entered < member->counter->entered) {
+        if (sorted.items[linked].counter->entered < member->counter->entered) {
             size_t node = add_node(graph);
             if (behind != NONE) {
                 add_edge(graph, node, behind);
             }
             behind = node;
         }
-        for (; line.items[linked].counter->entered < member->counter->entered; linked++) {
-            add_edge(graph, behind, node_of(graph, line.items[linked].suspect));
-            miss(line.items[linked].suspect, line.items[linked].counter->entered, *member);
+        for (; sorted.items[linked].counter->entered < member->counter->entered; linked++) {
+            add_edge(graph, behind, node_of(graph, sorted.items[linked].suspect));
+            miss(sorted.items[linked].suspect, sorted.items[linked].counter->entered, *member);
         }
         if (behind != NONE) {
             hold_up(graph, *member, behind);
         }
     }
-    free(line.items);
+    free(sorted.items);
 }
 
-static void trace_group(struct graph *graph, struct members group)
+static void trace_group(struct graph *graph, struct group_members group)
 {
     const char *traced[MAX_KINDS];
     size_t count = 0;
@@ -192,15 +192,15 @@ static void trace_group(struct graph *graph, struct members group)
 
 static int compare_groups(const void *a, const void *b)
 {
-    const struct member *left = a;
-    const struct member *right = b;
+    const struct group_member *left = a;
+    const struct group_member *right = b;
     if (left->counter->group != right->counter->group) {
         return left->counter->group < right->counter->group ? -1 : 1;
     }
     return (left->suspect > right->suspect) - (left->suspect < right->suspect);
 }
 
-static void trace_groups(struct graph *graph, struct members all)
+static void trace_groups(struct graph *graph, struct group_members all)
 {
     if (all.count) {
         qsort(all.items, all.count, sizeof *all.items, compare_groups);
@@ -210,7 +210,7 @@ static void trace_groups(struct graph *graph, struct members all)
                all.items[end].counter->group == all.items[start].counter->group) {
             end++;
         }
-        trace_group(graph, (struct members){all.items + start, end - start});
+        trace_group(graph, (struct group_members){all.items + start, end - start});
     }
 }
 
@@ -253,10 +253,11 @@ static void mark_cycle(struct graph *graph, size_t start)
 }
 
 /* Sorts a suspect's counters into messages in flight and those of groups. */
-static void gather(struct suspect *suspect, struct members *messages, struct members *groups)
+static void gather(struct suspect *suspect, struct group_members *messages,
+                   struct group_members *groups)
 {
     for (size_t i = 0; i < MIN(suspect->subject->collectives.count, WAITS_FULL_PAGE); i++) {
-        struct member member = {suspect, &suspect->subject->collectives.items[i]};
+        struct group_member member = {suspect, &suspect->subject->collectives.items[i]};
         if (is_kind(member.counter, "finalize")) {
             suspect->activity = in_flight(member) ? ACTIVITY_LEAVING : suspect->activity;
             continue;
@@ -275,8 +276,8 @@ static void gather(struct suspect *suspect, struct members *messages, struct mem
 void waits_trace(struct suspects *suspects)
 {
     struct graph graph = {.suspects = suspects};
-    struct members messages = {0};
-    struct members groups = {0};
+    struct group_members messages = {0};
+    struct group_members groups = {0};
     ARRAY_EACH (suspect, *suspects) {
         add_node(&graph);
         gather(suspect, &messages, &groups);

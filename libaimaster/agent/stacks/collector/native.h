@@ -1,7 +1,7 @@
 /* Native stacks, through libunwind. */
 #pragma once
 
-#include "diagnosis/hang/evidence.h"
+#include "diagnosis/evidence.h"
 
 /* Fills in each thread's `native`, and stops starting on threads at the
  * deadline. Returns 0, or the errno of the first thread that gave nothing. */

@@ -1,7 +1,7 @@
 /* What /proc says of a process. */
 #pragma once
 
-#include "diagnosis/hang/evidence.h"
+#include "diagnosis/evidence.h"
 
 /* A whole file of up to 16 MiB, terminated; NULL with errno set on failure.
  * `size` may be NULL. */

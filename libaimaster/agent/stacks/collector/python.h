@@ -1,7 +1,7 @@
 /* Python stacks, from py-spy's output. */
 #pragma once
 
-#include "diagnosis/hang/evidence.h"
+#include "diagnosis/evidence.h"
 
 bool python_runs_in(int32_t pid);
 

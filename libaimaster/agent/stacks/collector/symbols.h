@@ -1,7 +1,7 @@
 /* Names for addresses in another process, through libdw. */
 #pragma once
 
-#include "diagnosis/hang/evidence.h"
+#include "diagnosis/evidence.h"
 
 struct symbol_request {
     uint64_t address;

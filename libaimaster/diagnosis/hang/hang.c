@@ -1,0 +1,100 @@
+#include "diagnosis/hang/hang.h"
+
+#include <inttypes.h>
+#include <stdio.h>
+#include <string.h>
+
+#include "base/text.h"
+#include "diagnosis/hang/communicators.h"
+#include "diagnosis/hang/cuda.h"
+#include "diagnosis/hang/describe.h"
+#include "diagnosis/hang/stall.h"
+#include "diagnosis/hang/waits.h"
+
+static const char *categorise(const struct hang_analysis *analysis)
+{
+    const struct suspect *culprit = analysis->first;
+    if (analysis->out->uneven_inputs) {
+        return "uneven_inputs";
+    }
+    if (analysis->cause == HANG_CAUSE_MISMATCH) {
+        return "collective_mismatch";
+    }
+    if (!culprit) {
+        return "unknown";
+    }
+    if (analysis->cause == HANG_CAUSE_STOPPED) {
+        return "stopped_rank";
+    }
+    if (analysis->cause == HANG_CAUSE_DEAD_CONTEXT &&
+        cuda_error_is_hardware(culprit->subject->cuda.error)) {
+        return "gpu_hardware";
+    }
+    if (culprit->activity == ACTIVITY_LOADING) {
+        return "loader_stuck";
+    }
+    if (analysis->cause == HANG_CAUSE_UNJOINED_CALL || suspect_is_done(culprit) ||
+        (analysis->kind == HANG_AT_EXIT && culprit->attached && !culprit->missed)) {
+        return "stuck_at_exit";
+    }
+    return suspect_has_not_started(culprit) ? "stuck_at_start" : "stuck_rank";
+}
+
+static void identify(const struct hang_analysis *analysis)
+{
+    struct hang_diagnosis *out = analysis->out;
+    TEXT_COPY(out->category, categorise(analysis));
+    if (!analysis->first) {
+        TEXT_COPY(out->fingerprint, HANG_FINGERPRINT_NONE);
+        return;
+    }
+    /* A rank that finished early may be anywhere in its shutdown, or gone. */
+    uint64_t hash = out->uneven_inputs
+                        ? text_hash(TEXT_HASH_START, out->category, strlen(out->category))
+                        : frames_place(analysis->first->process);
+    uint32_t folded = (uint32_t)(hash ^ hash >> 32);
+    snprintf(out->fingerprint, sizeof out->fingerprint, "%08" PRIx32, folded ? folded : 1);
+
+    const struct evidence_frame *frame = frames_location(analysis->first->process);
+    char *location = frame ? frames_describe(frame) : NULL;
+    TEXT_COPY(out->location, evidence_text(location));
+    free(location);
+}
+
+void hang_diagnose(const struct evidence *evidence, enum hang_kind kind, struct hang_diagnosis *out)
+{
+    struct evidence view = communicators_resolve(evidence);
+    struct suspects suspects;
+    suspects_find(&view, &suspects);
+    waits_trace(&suspects);
+    struct hang_analysis analysis = {&suspects, kind, rules_apply(&suspects), NULL, out};
+
+    *out = (struct hang_diagnosis){.uneven_inputs = analysis.cause == HANG_CAUSE_FINISHED_EARLY ||
+                                                    analysis.cause == HANG_CAUSE_WENT_ON,
+                                   .stall = stall_classify(&suspects)};
+    ARRAY_EACH (suspect, suspects) {
+        size_t index = (size_t)(suspect->subject - view.items);
+        if (suspect->culprit) {
+            analysis.first = analysis.first ? analysis.first : suspect;
+            ARRAY_PUSH(out->culprits, (struct hang_culprit){index, suspect->rank});
+        } else if (!suspect->subject->serving && suspect_is_waiting(suspect)) {
+            ARRAY_PUSH(out->waiting, index);
+        }
+    }
+    identify(&analysis);
+    describe_hang(&analysis);
+    free(suspects.items);
+    communicators_free(&view);
+}
+
+void hang_diagnosis_free(struct hang_diagnosis *diagnosis)
+{
+    ARRAY_EACH (line, diagnosis->details) {
+        free(*line);
+    }
+    free(diagnosis->details.items);
+    free(diagnosis->culprits.items);
+    free(diagnosis->waiting.items);
+    free(diagnosis->summary);
+    *diagnosis = (struct hang_diagnosis){0};
+}

@@ -1,0 +1,454 @@
+/* The messages are those of cudaGetErrorString (HIP's are the same), cuDNN, cuBLAS,
+ * HSA, NCCL and its OFI plugin, UCX, c10d, gloo, TensorFlow, XLA and their
+ * coordination service, Horovod, DeepSpeed, Megatron, ps-lite, Paddle, CANN and HCCL,
+ * Open MPI, Slurm, botocore, Google's and Hugging Face's clients, and strerror.
+ *
+ * Order matters: what names a cause comes before the classes that wrap it. A
+ * phrase that gives `retry` must be a library's own sentence, never a single word
+ * that a user's message could have. */
+#include "diagnosis/log/signatures.h"
+
+#include "base/alloc.h"
+
+const struct signature signatures[] = {
+    {IS(UNKNOWN, UNKNOWN, UNKNOWN), TRAIT_WRAPPER,
+     "ChildFailedError|ProcessRaisedException|RemoteTraceback|"
+     "Horovod detected that one or more processes|mpirun failed with exit code|RayTaskError|"
+     "CheckpointException ranks:"},
+
+    /* Schedulers */
+    {IS(PREEMPTED, RETRY, ROOT), TRAIT_DEADLY,
+     "CANCELLED AT * DUE TO PREEMPTION|CANCELLED AT * DUE TO JOB REQUEUE|"
+     "CANCELLED AT * DUE TO NODE FAILURE|srun: error: Node failure on"},
+    {IS(PREEMPTED, UNKNOWN, ROOT), TRAIT_DEADLY,
+     "DUE TO TIME LIMIT|job killed: walltime|TERM_RUNLIMIT|"
+     "user-provided time limit for job execution"},
+    {IS(HOST_OOM, UNKNOWN, ROOT), TRAIT_DEADLY,
+     "oom-kill event|oom_kill event|task*: Out Of Memory|Exceeded job memory limit|OOMKilled|"
+     "TERM_MEMLIMIT|out of memory: Killed process|due to the node running low on memory|"
+     "killed by the kernel: out of memory|exceeded memory limit ("},
+    {IS(PREEMPTED, RETRY, UNKNOWN), 0,
+     "is killed by signal: Terminated|is killed by signal: Hangup|SIGTERMException"},
+
+    /* Bugs that look like faults of the GPU or the network */
+    {IS(USER_CODE, FATAL, ROOT), 0, "thread: [*Assertion|Device-side assertion `"},
+    {IS(USER_CODE, FATAL, ROOT), TRAIT_VAGUE,
+     "device-side assert triggered|CUDA_ERROR_ASSERT|cudaErrorAssert"},
+    {IS(USER_CODE, FATAL, UNKNOWN), 0,
+     "Detected mismatch between collectives|op.preamble.length <= op.nbytes|"
+     "distributed collective mismatch|Message truncated|collective mismatch error|"
+     "expects same model across all ranks|appears not to match s*of the same param|"
+     "Mismatched * tensor shapes|Mismatched data types|Mismatched collective operations|"
+     "disagreement between rank0 and rank|EI0005|Forward order differs across ranks|"
+     "Collective*inconsistent|Shape mismatch in the collective|Mismatched operations: One rank|"
+     "Different ranks tried to set up mismatching|Conflicting tasks specified by different|"
+     "Bootstrap Root : mismatch|tensor with the same name as another"},
+    {IS(USER_CODE, FATAL, ROOT), TRAIT_DEADLY,
+     "MPI_ERR_RANK|MPI_ERR_COUNT|MPI_ERR_TYPE|MPI_ERR_TAG|MPI_ERR_COMM|MPI_ERR_BUFFER|"
+     "MPI_ERR_ROOT|MPI_ERR_OP|MPI_ERR_ARG|MPI_ERR_TRUNCATE|MPI_ERR_REQUEST|"
+     "function was called before MPI_INIT|Fatal error in *MPI*: Invalid |"
+     "Fatal error in internal_*: Invalid |function was called after MPI_FINALIZE|"
+     "AddressSanitizer:|Assertion `*' failed"},
+    {IS(USER_CODE, FATAL, ROOT), 0,
+     "Expected to have finished reduction|Expected to mark a variable ready only once|"
+     "Cannot re-initialize CUDA in forked|finished its bootstrapping phase|"
+     "operation not permitted when stream is capturing|previous error during capture|"
+     "invalid configuration argument|too many resources requested for launch|"
+     "Default process group has not been initialized|Horovod has not been initialized|"
+     "initialize the default process group twice|out of resource: shared memory|std::out_of_range|"
+     "std::invalid_argument|std::logic_error|std::length_error|"
+     "event last recorded in a capturing stream|capturing stream has unjoined work|"
+     "capturing blocking stream|capture was not ended in the same stream|"
+     "too many blocks in cooperative launch|hlo verifier|RET_CHECK failure|"
+     "CheckpointError: torch.utils.checkpoint|torch._dynamo.exc.Unsupported|"
+     "Operation received an exception:|UnexpectedTracerError|vector::_M_range_check|"
+     "merge of separate capture sequences|dependency created on uncaptured work|"
+     "invalid copy direction|invalid pitch argument|invalid device symbol|"
+     "CUDA_ERROR_STREAM_CAPTURE|LAUNCH_OUT_OF_RESOURCES|HSA_STATUS_ERROR_OUT_OF_REGISTERS|EI0003|"
+     "daemonic processes are not allowed|Received message larger than max|"
+     "java.lang.IllegalStateException|java.lang.IllegalArgumentException|"
+     "java.lang.NullPointerException"},
+
+    /* Shared memory and other limits that will be as low next time */
+    {IS(CONFIG, FATAL, ROOT), 0,
+     "insufficient shared memory|out of shared memory|is killed by signal: Bus error|"
+     "unable to write to file </torch_|unable to allocate shared memory|"
+     "Error while *shared memory segment|failed to extend /dev/shm|posix_fallocate failed|"
+     "ibv_reg_mr*Cannot allocate memory|ibv_create_*Cannot allocate memory|"
+     "received 0 items of ancdata|failed to create shared memory file|unable to mmap*</torch_|"
+     "ibv_reg_mr*Invalid argument|ibv_reg_mr*Bad address"},
+
+    /* Accelerators: CUDA, NVML, ROCm, Ascend, TPU */
+    {IS(GPU_HARDWARE, RETRY, ROOT), TRAIT_DEADLY, "HW Exception by GPU|GPU has fallen off the bus"},
+    {IS(GPU_HARDWARE, RETRY, ROOT), 0,
+     "uncorrectable ECC error|ECC_UNCORRECTABLE|ECCUncorrectable|ECCNotCorrectable|"
+     "uncorrectable NVLink error|NVLINK_UNCORRECTABLE|NvlinkUncorrectable|"
+     "unspecified launch failure|CUDA_ERROR_LAUNCH_FAILED|cudaErrorLaunchFailure|"
+     "launch timed out and was terminated|CUDA_ERROR_LAUNCH_TIMEOUT|busy or unavailable|"
+     "CUDA_ERROR_DEVICE_UNAVAILABLE|system not yet initialized|CUDA_ERROR_SYSTEM_NOT_READY|"
+     "Unable to determine the device handle for GPU|GPU is lost|GPU_IS_LOST|GpuIsLost|"
+     "GPU requires reset|MPS server is not ready|MPS client has been terminated|"
+     "MPS client failed to connect|double bit ECC|HBM MULTI BIT ECC|UCE ERROR|HCCS LINK ERROR|"
+     "code is 507010|code is 507053|code is 507054|code is 507056|TPU is already in use|"
+     "TPU * is not HEALTHY|exclusive-thread device already in use|"
+     "between the MPS server and the MPS client|hipErrorLaunchTimeOut|hipErrorLaunchFailure|"
+     "SUSPECT MEM ERROR|EJ0001"},
+    {IS(GPU_HARDWARE, RETRY, UNKNOWN), 0,
+     "Invalid access of peer GPU memory over nvlink|CUDA_ERROR_CONTAINED|code is 507055"},
+    {IS(GPU_HARDWARE, RETRY, ROOT), TRAIT_VAGUE,
+     "CUDA error*unknown error|HIP error: unknown error|cuda runtime error*unknown error"},
+    {IS(GPU_HARDWARE, UNKNOWN, ROOT), 0,
+     "Cuda failure*unknown error|CUDA unknown error|CUDA_ERROR_UNKNOWN|hipErrorUnknown|"
+     "CUDA driver initialization failed|nvmlInit*failed|Failed to initialize NVML: Unknown|"
+     "nvmlDeviceGet*failed|Failed to bind NVLink SHARP|code is 507033|code is 507899|"
+     "code is 507901|code is 507013|startup failure in cuda runtime|"
+     "HSA_STATUS_ERROR_OUT_OF_RESOURCES"},
+    {IS(CRASH, UNKNOWN, ROOT), TRAIT_DEADLY,
+     "Memory access fault by GPU|aborting with error*HSA_STATUS_ERROR"},
+    {IS(CRASH, UNKNOWN, ROOT), TRAIT_VAGUE,
+     "illegal memory access|illegal instruction was encountered|misaligned address|"
+     "hardware stack error|invalid program counter|CUDA_ERROR_ILLEGAL|CUDA_ERROR_MISALIGNED|"
+     "hipErrorIllegalAddress|code is 507011|code is 507014|code is 507015|code is 507018|"
+     "code is 507034|code is 507035|code is 507057|aicore exception|vector core exception|"
+     "Core halted unexpectedly|Driver must be Open|code is 507016|code is 507017|code is 507036|"
+     "code is 507049|code is 507050|aicpu exception|not supported on global/shared address space"},
+
+    /* Memory */
+    {IS(HOST_OOM, RETRY, ROOT), 0, "is killed by signal: Killed"},
+    {IS(HOST_OOM, FATAL, ROOT), 0,
+     "DefaultCPUAllocator: |Unable to allocate * for an array|ArrayMemoryError"},
+    {IS(GPU_OOM, FATAL, ROOT), 0,
+     "CUDA out of memory|HIP out of memory|NPU out of memory|XPU out of memory|"
+     "MPS backend out of memory|OutOfMemoryError|CUDA error*out of memory|HIP error*out of memory|"
+     "Cuda failure*out of memory|CUDA runtime error*out of memory|CUDA_ERROR_OUT_OF_MEMORY|"
+     "cudaErrorMemoryAllocation|hipErrorOutOfMemory|cudaMalloc*failed|Failed to CUDA *alloc|"
+     "STATUS_ALLOC_FAILED|OOM when allocating|Out of memory error on GPU|"
+     "Out of memory while trying to allocate|Ran out of memory in memory space|"
+     "RESOURCE_EXHAUSTED*allocat|RESOURCE_EXHAUSTED*memory|Dst tensor is not initialized|"
+     "code is 207001|EL0004|code is 207018|EI0011|ALLOCATION_FAILED|Cuda malloc*failed|"
+     "Triton Error*out of memory|Attempting to reserve * at the bottom of memory|"
+     "RESOURCE_EXHAUSTED*hbm|Failed to allocate request for"},
+    {IS(HOST_OOM, UNKNOWN, ROOT), TRAIT_COMMON,
+     "std::bad_alloc|Cannot allocate memory|MemoryError|can't start new thread|"
+     "pthread_create failed|Thread creation failed|fork: Resource temporarily unavailable"},
+
+    /* Set-up: drivers, devices, launchers, arguments */
+    {IS(CONFIG, FATAL, ROOT), 0,
+     "invalid device ordinal|CUDA_ERROR_INVALID_DEVICE|no kernel image is available|"
+     "invalid device function|driver version is insufficient|driver on your system is too old|"
+     "Found no NVIDIA driver|unsupported display driver|forward compatibility was attempted|"
+     "Driver/library version mismatch|compiled with an unsupported toolchain|stub library|"
+     "device kernel image is invalid|PTX JIT compil|hipErrorNoBinaryForGpu|not compiled with CUDA|"
+     "peer access is not supported|no CUDA-capable device|No CUDA GPUs are available|"
+     "No HIP GPUs are available|no GPUs found|Duplicate GPU detected|no socket interface found|"
+     "No usable listening interface|Mismatched NCCL version|NCCL version mismatch|"
+     "doesn't have NCCL built in|Unable to find address for|Unable to find interface for|"
+     "Error building extension|Ninja is required|CUDA_HOME|CUDAMismatchException|"
+     "cuDNN version incompatib|Loaded runtime CuDNN library|DNN library is not found|"
+     "libdevice not found|Unable to initialize backend*not found|code is 107001|EI0004|"
+     "MisconfigurationException|Check batch related parameters|should be divisible by|"
+     "is not divisible by|environment variable * expected, but not set|hydra.errors|"
+     "omegaconf.errors|Error(s) in loading state_dict|Weights only load failed|"
+     "api_key not configured|ss1.ss_family == ss2.ss_family|Could not find NET with id|"
+     "Could not find a path for pattern|NET/OFI Couldn't open|NET/OFI*failed: Invalid argument|"
+     "Error: network * not found|Failed to initialize any NET plugin|"
+     "the library was not initialized|DNN library initialization failed|ptxas exited with|"
+     "ptxas fatal|nvcc fatal|CppCompileError|Failed to find C compiler|named symbol not found|"
+     "API call is not supported in the installed|Check  notnull: Environment|failed to get ip|"
+     "call Start() first|Compile with USE_|Extension horovod.* has not been built|"
+     "no NVIDIA driver|CUDA Setup failed|only supports Ampere GPUs|address family mismatch|"
+     "unsupported gloo device|torch.cuda.is_available() is False|"
+     "does not appear to have a file named|Error no file named|trying to access a gated repo|"
+     "valid Grid license|shared object symbol not found|cluster misconfiguration|"
+     "STATUS_ARCH_MISMATCH|VERSION_MISMATCH|SUBLIBRARY_|PREREQUISITE_MISSING|CUDA_ERROR_NO_DEVICE|"
+     "CUDA_ERROR_INVALID_PTX|CUDA_ERROR_NO_BINARY|CUDA_ERROR_UNSUPPORTED_PTX|"
+     "CUDA_ERROR_SYSTEM_DRIVER|hipErrorInvalidDevice|hipErrorNoDevice|hipErrorInsufficientDriver|"
+     "HSA_STATUS_ERROR_INVALID_ISA|Cuda failure*'invalid argument|"
+     "Cuda failure*'operation not supported|No visible GPU devices|"
+     "Multiple Ranks are using the same GPU|ranks has already checked in|Invalid rank requested|"
+     "Invalid NCCL_COMM_ID|Detected mixed local|NET/IB : Attempted to*incompatible devices|"
+     "device is incompatible with the local|NET/IB : No IP interface|NET/Socket : no interface|"
+     "Unable to find a protocol that worked|EFA provider requires|EI0001|EI0008|EI0014|EI0016|"
+     "EI0017|code is 507008|code is 207000|code is 207004|Unsupported van type|"
+     "failed to get the interface|Unable to find a set of common task-to-task|"
+     "operator fail to open file|Failed to find dynamic library|third-party dynamic library|"
+     "Offline mode is enabled|Failed to load in-memory CUBIN|ptxas returned an error|"
+     "Could not load library lib|Could not locate zlibwapi|code is 561|does not has any binary|"
+     "init env failed|hipErrorSharedObjectSymbolNotFound|unknown vhlo type|"
+     "shared object initialization failed|HIPRTC_ERROR_COMPILATION|NVRTC_ERROR_COMPILATION|"
+     "nvrtc: error"},
+    {IS(CONFIG, FATAL, ROOT), TRAIT_DEADLY,
+     "not enough slots available|unable to launch the specified application|"
+     "unable to find the specified executable|has detected an attempt to run as root|"
+     "nodes which are allocated for this job are already filled|Host key verification failed|"
+     "Permission denied (publickey|error while loading shared libraries|symbol lookup error|"
+     "error: unrecognized arguments|error: the following arguments are required|error: argument |"
+     "can't open file '|FATAL Flags parsing error|Invalid generic resource|"
+     "Requested node configuration is not available|More processors requested than permitted|"
+     "execve(): |Could not override '|Error: No such option|Error: Missing option|"
+     "Unable to layout tasks|Invalid account or account|Invalid partition name|"
+     "Invalid qos specification|Job violates accounting|Memory specification can not be satisfied|"
+     "Requested time limit is invalid|was not built with SLURM|"
+     "requested hosts are not included in the current allocation|No executable was specified|"
+     "Node count specification invalid|Task count specification invalid|"
+     "CPU count specification invalid|Invalid feature specification|Invalid node name specified|"
+     "Invalid Trackable RESource|Invalid GRES specification|Invalid MPI plugin name|"
+     "Memory required by task is not available|Requested nodes not in this partition|"
+     "No partition specified|Incompatible versions of client and server|"
+     "group not permitted to use this partition|CPU binding outside of job step|"
+     "rocBLAS error: Cannot read|rocBLAS error: Could not load|Could not load symbol|"
+     "Invalid handle. Cannot load symbol|OMP: Error #15|"
+     "Could not establish a configuration source|ompi_rte_init failed|orte_init failed"},
+
+    /* Storage */
+    {IS(STORAGE, FATAL, ROOT), TRAIT_COMMON,
+     "No space left on device|Disk quota exceeded|File too large|Not enough disk space|"
+     "database or disk is full"},
+    {IS(STORAGE, RETRY, ROOT), TRAIT_COMMON,
+     "Stale file handle|Stale NFS file handle|Input/output error|Remote I/O error|"
+     "Transport endpoint is not connected|Cannot send after transport endpoint shutdown|"
+     "Communication error on send"},
+    {IS(STORAGE, FATAL, ROOT), 0,
+     "PytorchStreamReader failed|invalid load key|pickle data was truncated|Ran out of input|"
+     "Error while deserializing header|DataLossError|DATA_LOSS:|BadZipFile|"
+     "unexpected EOF, expected|truncated file: eof|image file is truncated|UnidentifiedImageError|"
+     "EOFError: Compressed file ended|BadGzipFile|file signature not found|"
+     "Parquet magic bytes not found|checkpoint file is corrupt|corrupted record at|"
+     "cannot identify image file|Invalid NDArray file format|"
+     "RuntimeError: File * cannot be opened|file might be corrupted|storage has wrong size|"
+     "file not found: archive/|Could not append to the internal temporary"},
+    /* What torch.save says of a full disk. */
+    {IS(STORAGE, FATAL, ROOT), 0, "PytorchStreamWriter failed|unexpected pos * vs|iostream error"},
+    /* Ranks that race for one path may not meet next time. */
+    {IS(STORAGE, UNKNOWN, ROOT), TRAIT_COMMON,
+     "No such file or directory: *' -> '|Errno 17] File exists|Directory not empty|"
+     "Device or resource busy|Read-only file system|No locks available|unable to lock file|"
+     "database is locked|Text file busy|No such file or directory: '*triton/cache|"
+     "No such file or directory: '*torchinductor_|No such file or directory: '*.lock'|"
+     "No such file or directory: '*.incomplete'|No such file or directory: '*/pymp-|"
+     "No such file or directory: '*/.nfs|Structure needs cleaning|Checkpoint commit timed out|"
+     "Checkpoint process died"},
+
+    /* The fabric. gloo's first connection fails alike for a wrong interface and a dead peer. */
+    {IS(NETWORK, UNKNOWN, UNKNOWN), 0,
+     "connectFullMesh failed*no error|connect [127.0.1.1]|EI0010|EI0012|"
+     "Destination is unreachable|ORTE daemon has unexpectedly failed|was not reachable via ssh"},
+    {IS(NETWORK, RETRY, UNKNOWN), 0,
+     "Got completion from peer|Got completion with error|async fatal event|RETRY_EXC_ERR|"
+     "RETRY EXCEEDED ERROR|Transport retry count exceeded|ibv_modify_qp failed*timed out|"
+     "NET/OFI*completed with error|socketStartConnect|socketPollConnect|Connect to *<*> failed|"
+     "Software caused connection abort|ssh: connect to host|kex_exchange_identification|"
+     "Endpoint timeout|Open MPI failed to TCP connect|code is 507904|EI0013|Got async event*error|"
+     "Got async event*catastrophic|NET/OFI*Unresponsive receiver|UCX  ERROR*Connection reset|"
+     "Communication connection failure|Socket timed out on send/recv|Got CQE with error|"
+     "NET/IB: Fatal error. Detected|exceeded error retry count|Remote write completed with error|"
+     "Connection reset by remote peer|Endpoint is not connected|Operation rejected by remote peer|"
+     "Unable to contact slurm controller|Message send failure|Message receive failure|"
+     "Zero Bytes were transmitted|Rate limit exceeded, please retry|EI0009|EI0018|"
+     "HCCL OP RETRY FAILED|could not connect to some hosts via ssh|"
+     "HTTP GET request failed too many|KVStore server failed"},
+    {IS(NETWORK, RETRY, VICTIM), TRAIT_DEADLY,
+     "lost communication with a remote daemon|daemon died unexpectedly|"
+     "does not know how to route a message"},
+    {IS(NETWORK, RETRY, ROOT), 0,
+     "Address already in use|EADDRINUSE|server socket has failed to listen|EJ0003|"
+     "van.cc*bind failed|Could not start gRPC server|EI0019|EI0020|"
+     "Unable to find a port to bind to|Required ports are in use|Failed to bind the IP port"},
+
+    /* A peer that is late */
+    {IS(COLLECTIVE_TIMEOUT, RETRY, VICTIM), TRAIT_DEADLY,
+     "Watchdog caught collective operation timeout|watchdog got stuck for|"
+     "timeout watchdog detected operation timeout|"
+     "Heartbeat monitor timed out|Exiting to ensure a consistent program state"},
+    {IS(COLLECTIVE_TIMEOUT, RETRY, VICTIM), 0,
+     "Timed out waiting *ms for * operation|failed to pass monitoredBarrier|"
+     "timed out in monitoredBarrier|Application timeout caused pair closure|"
+     "Timed out after * waiting for clients|wait timeout after *keys|Timeout waiting for key|"
+     "Timed out initializing process group|Socket Timeout|RendezvousTimeoutError|"
+     "client socket has timed out|detected by watchdog at work|dump signal *collective timeout|"
+     "Work*timed out in blocking wait|NCCL timeout in|NCCL operation timed out|Barrier timed out|"
+     "DEADLINE_EXCEEDED|DeadlineExceededError|stalled for longer than*shutdown|"
+     "ranks are stalled*shutdown|Timed out waiting for * to start|EI0002|EI0006|code is 507046|"
+     "code is 507047|code is 507048|Notify register times out|Getting socket times out|"
+     "Termination timeout for*exceeded|timed out waiting for a rendezvous|"
+     "NCCL*communicator init*timeout|connect() timed out. Original timeout|EI0015|"
+     "ExecutionTimeoutError|timeout (5 sec) to wait App"},
+
+    /* A peer that is gone */
+    {IS(PEER_LOST, RETRY, VICTIM), 0,
+     "should dump\" flag on TCPStore|sendBytes failed on|recvValue* failed on"},
+    {IS(PEER_LOST, RETRY, VICTIM), TRAIT_DEADLY,
+     "peer process has unexpectedly disconnected|distributed service detected fatal errors"},
+    {IS(PEER_LOST, RETRY, VICTIM), 0,
+     "Connection closed by peer|Connection closed by remote peer|gloo*Connection reset by peer|"
+     "gloo*Broken pipe|gloo*Socket closed|Socket unexpectedly closed|Pair is not connected|"
+     "Call to recv*failed|Call to send*failed|socketProgress*reset by peer|readv failed|"
+     "Connection was likely closed|DistNetworkError*reset by peer|DistNetworkError*Broken pipe|"
+     "RendezvousConnectionError|connection to the C10d store has failed|RendezvousClosedError|"
+     "Horovod has been shut down|stopped sending heartbeats|task:* heartbeat timeout|"
+     "remote task has failed|unexpectedly tried to connect with a different incarnation|"
+     "Shutdown barrier*failed|Coordination service*error from|Collective ops is aborted by|"
+     "Cluster check alive failed|MPI_ERR_PROC_FAILED|ActorDiedError|RayActorError|"
+     "Aborted: Session*is not found|ABORTED: Session*is not found|"
+     "RecvTensor expects a different device incarnation|Graph handle is not found|"
+     "Socket recv failed while polling|Connection closed by localRank|"
+     "worker job may have restarted|Received a dump signal|TCPStore*Connection reset by peer|"
+     "store->get(*got error: Connection reset|store->get(*got error: failed to recv|"
+     "RendezvousStateError|store->get(*got error: Broken pipe|Stop_waiting response is expected|"
+     "DeadlockDetectedException|Incarnation ID mismatch|this worker has restarted|"
+     "server has restarted|master has restarted|was probably restarted. Check|"
+     "RecvBuf expects a different device|Failed to send RPC to coordination service|"
+     "Polled an error from coordination service|Coordination service has stopped|"
+     "Coordination service has been shut down|agent is already in error state|"
+     "Barrier failed because service is shutting|coordination service has shut down|"
+     "Coordination service agent*error status|No hosts from previous set remaining|"
+     "Could not receive type from localRank|NodeDiedError|OwnerDiedError|WorkerCrashedError|"
+     "ActorUnavailableError|reached monitoredBarrier, but received errors"},
+
+    /* Services: model hubs, object stores, trackers */
+    {IS(CONFIG, FATAL, ROOT), 0,
+     "400 Client Error|401 Client Error|403 Client Error|404 Client Error|HTTP Error 400|"
+     "HTTP Error 401|HTTP Error 403|HTTP Error 404|GatedRepoError|RepositoryNotFoundError|"
+     "NoCredentialsError|AccessDenied|NoSuchKey|NoSuchBucket|InvalidAccessKeyId|"
+     "CERTIFICATE_VERIFY_FAILED|OfflineModeIsEnabled|outgoing traffic has been disabled|"
+     "is not a valid model identifier|is not a local folder|RevisionNotFoundError|"
+     "RemoteEntryNotFoundError|DisabledRepoError|BucketNotFoundError|PartialCredentialsError|"
+     "DefaultCredentialsError|SignatureDoesNotMatch|error occurred (403|error occurred (404|"
+     "Client error '400|Client error '401|Client error '403|Client error '404|"
+     "HTTP response code 401|HTTP response code 403|HTTP response code 404|"
+     "Couldn't reach*(error 40|exceptions.Forbidden|exceptions.NotFound:|exceptions.Unauthorized|"
+     "403 Forbidden|401 Unauthorized"},
+    /* A name that never resolved is a typing error; one that did is an outage. */
+    {IS(NETWORK, UNKNOWN, ROOT), TRAIT_COMMON,
+     "Name or service not known|Could not resolve host|nodename nor servname|ExpiredToken"},
+    {IS(NETWORK, RETRY, ROOT), TRAIT_COMMON,
+     "429 Client Error|408 Client Error|HTTP Error 429|HTTP Error 50|Server Error: * for url|"
+     "429 Too Many Requests|502 Bad Gateway|503 Service|504 Gateway|error occurred (SlowDown|"
+     "error occurred (InternalError|error occurred (ServiceUnavailable|error occurred (50|"
+     "error occurred (RequestTimeout|Read timed out|read operation timed out|ReadTimeout|"
+     "ConnectTimeout|handshake operation timed out|IncompleteRead|ChunkedEncodingError|"
+     "RemoteDisconnected|ServerDisconnectedError|RemoteProtocolError|ClientPayloadError|"
+     "EndpointConnectionError|Max retries exceeded with url|FSTimeoutError|"
+     "Temporary failure in name resolution|EOF occurred in violation of protocol|"
+     "couldn't connect to 'http|Connection error, and we cannot find|urlopen error timed out|"
+     "Run initialization has timed out|Error communicating with wandb|socket.timeout:|"
+     "Unable to connect to endpoint|Error executing an HTTP request: libcurl|"
+     "All * retry attempts failed|AWS Error NETWORK_CONNECTION|AWS Error SLOW_DOWN|curlCode: 28|"
+     "ServiceUnavailable|TooManyRequests|ResponseStreamingError|ConnectionClosedError|"
+     "Server Disconnected|Response ended prematurely|ServerTimeoutError|ClientConnectorError|"
+     "httpx.ConnectError|httpx.ReadError|Server error '50|ClientResponseError: 50|"
+     "ClientResponseError: 429|CAS service error|DECRYPTION_FAILED_OR_BAD_RECORD_MAC|curl: (28)|"
+     "curl: (56)|curl: (18)|error occurred (Throttl|error occurred (RequestLimitExceeded|"
+     "error occurred (RequestThrottled|error occurred (PriorRequestNotComplete|"
+     "error occurred (BandwidthLimitExceeded|Please reduce your request rate|ResponseParserError|"
+     "ProxyConnectionError|exceptions.ProxyError|exceptions.Timeout|ContentDecodingError|"
+     "InvalidChunkLength|exceptions.ProtocolError|WriteTimeout|PoolTimeout|httpx.WriteError|"
+     "Client error '429|exceptions.InternalServerError|exceptions.BadGateway|"
+     "exceptions.GatewayTimeout|exceptions.TransportError|exceptions.RetryError|"
+     "TransferStalledError|FlexibleChecksumError|retry.ChecksumError|HttpError: *, 50|"
+     "HttpError: *, 429|HTTP response code 50|HTTP response code 429|500 Internal Server Error|"
+     "Consistency check failed: file should|error happened while trying to locate the file|"
+     "ContentTooShortError|write operation timed out|AWS Error INTERNAL_FAILURE|"
+     "AWS Error SERVICE_UNAVAILABLE"},
+    {IS(PEER_LOST, RETRY, VICTIM), TRAIT_COMMON,
+     "RuntimeError: Connection reset by peer|RuntimeError: Broken pipe"},
+    {IS(NETWORK, RETRY, UNKNOWN), TRAIT_COMMON,
+     "Connection reset by peer|Connection refused|Connection timed out|No route to host|"
+     "Network is unreachable|Host is down|ConnectionResetError|ConnectionRefusedError|"
+     "ConnectionAbortedError|ConnectionError:|failed to connect to all addresses|"
+     "client socket has failed to connect"},
+
+    /* Numbers that went bad. One rank's NaN may be its GPU's doing. */
+    {IS(NUMERICS, UNKNOWN, ROOT), 0,
+     "Unexpected result nan|Unexpected result inf|found NaN in local|found Inf in local"},
+    {IS(NUMERICS, FATAL, ROOT), TRAIT_COMMON,
+     "loss scale already at minimum|Minimum loss scale reached|NanLossDuringTraining|"
+     "Model diverged with loss|Tensor had NaN|Tensor had Inf|returned nan values|"
+     "FloatingPointError|loss is nan|loss is inf|NaN loss|non-finite|contains NaN|"
+     "contains either `inf`, `nan`|is not positive-definite|gradients are Nan|"
+     "Nan in summary histogram|Detected NaN or Inf|NaN/Inf detected|There are NAN or INF|"
+     "invalid value (nan) encountered|loss became nan|NaN detected"},
+
+    /* Native crashes */
+    {IS(CRASH, UNKNOWN, ROOT), TRAIT_DEADLY,
+     "double free or corruption|free(): |malloc(): |malloc_consolidate(): |realloc(): |"
+     "munmap_chunk(): |corrupted size vs. prev_size|corrupted double-linked list|"
+     "stack smashing detected|buffer overflow detected|pure virtual method called"},
+    {IS(CRASH, UNKNOWN, ROOT), 0, "is killed by signal: "},
+
+    /* Classes of errors */
+    {IS(UNKNOWN, UNKNOWN, UNKNOWN), TRAIT_VAGUE, "Clean shutdown is not currently implemented"},
+    {IS(CONFIG, FATAL, ROOT), TRAIT_VAGUE,
+     "ncclInvalidUsage|ncclInvalidArgument|NCCL error*invalid usage|nccl*failed: invalid usage|"
+     "NCCL error*invalid argument"},
+    {IS(PEER_LOST, RETRY, VICTIM), TRAIT_VAGUE,
+     "ncclRemoteError|remote process exited or there was a network error|"
+     "NCCL communicator was aborted|UnavailableError|UNAVAILABLE: |StatusCode.UNAVAILABLE|"
+     "AbortedError|HorovodInternalError|errors_impl.CancelledError|DistNetworkError|"
+     "DistStoreError"},
+    {IS(NETWORK, RETRY, UNKNOWN), TRAIT_VAGUE, "connectFullMesh failed"},
+    {IS(NETWORK, UNKNOWN, UNKNOWN), TRAIT_VAGUE,
+     "ncclSystemError|ncclInternalError|unhandled system error|NCCL error*internal error"},
+    {IS(UNKNOWN, UNKNOWN, ROOT), TRAIT_VAGUE, "ncclUnhandledCudaError|unhandled cuda error"},
+    {IS(GPU_OOM, FATAL, ROOT), TRAIT_VAGUE, "ResourceExhaustedError|RESOURCE_EXHAUSTED"},
+    {IS(USER_CODE, FATAL, ROOT), TRAIT_VAGUE | TRAIT_COMMON,
+     "InvalidArgumentError|INVALID_ARGUMENT|UnimplementedError|UNIMPLEMENTED:|OutOfRangeError|"
+     "FailedPreconditionError|FAILED_PRECONDITION|PreconditionNotMet|Failed precondition: |"
+     "STATUS_NOT_SUPPORTED|STATUS_INVALID_VALUE|STATUS_BAD_PARAM|code is 161002|code is 161001|"
+     "OPS invalid parameter|OPS invalid type|OPS invalid value|OPS feature not supported|EZ1001|"
+     "CUDA error: invalid argument|HIP error: invalid argument"},
+    /* No room for a workspace, or mismatched libraries. */
+    {IS(CONFIG, FATAL, ROOT), TRAIT_VAGUE,
+     "Failed to get convolution algorithm|Unable to find a valid cuDNN algorithm|"
+     "unable to find an engine|CUDNN_STATUS_NOT_INITIALIZED|CUBLAS_STATUS_NOT_INITIALIZED"},
+    {IS(CRASH, UNKNOWN, ROOT), TRAIT_VAGUE,
+     "GPU sync failed|CUBLAS_STATUS_|CUDNN_STATUS_|CUSOLVER_STATUS_|CUSPARSE_STATUS_|"
+     "CUFFT_INTERNAL|HIPBLAS_STATUS_|miopenStatus|CUDA error|HIP error|INTERNAL ASSERT FAILED|"
+     "NPU function error|OPS function error|ACL stream synchronize failed|"
+     "The Inner error is reported|NPU error, error code|MPI_*failed, see MPI output|"
+     "CURAND_STATUS_|rocblas_status_"},
+    {IS(UNKNOWN, UNKNOWN, UNKNOWN), TRAIT_VAGUE,
+     "DataLoader worker (pid(s)|Pin memory thread exited|DataLoader timed out|BrokenProcessPool|"
+     "NCCL error|HCCL error|HCCL function error|DistBackendError|MPI_Abort|MPI_ERR_"},
+    {IS(PREEMPTED, UNKNOWN, UNKNOWN), TRAIT_COMMON, "error: *JOB * CANCELLED AT"},
+
+    /* What the C library and shells say of a wrong path or command */
+    {IS(CONFIG, FATAL, ROOT), TRAIT_COMMON,
+     "No such file or directory|Permission denied|command not found|No module named|"
+     "Is a directory|Not a directory|Exec format error|Too many open files|undefined symbol|"
+     "cannot open shared object file|version `GLIBC|unbound variable|syntax error near|"
+     "Syntax error: |Argument list too long|unrecognized option|invalid option|"
+     "errors_impl.NotFoundError|PermissionDeniedError"},
+
+    /* For an exception, an abort or an "error:" that nothing above names */
+    {IS(UNKNOWN, UNKNOWN, ROOT), TRAIT_WORDING,
+     "timed out|unable to connect|failed to connect|could not connect|heartbeat|try again|"
+     "temporarily|Aborted: |TimeoutError|healthy|re-run|not ready|restart|response from|"
+     "from server|from peer|no longer alive|failed: Invalid argument"},
+    {IS(NUMERICS, FATAL, ROOT), TRAIT_WORDING,
+     "NaN |NaNs|NaN,|NaN.|is NaN|are NaN|diverge|exploded|exploding|loss nan|loss: nan|loss=nan"},
+    {IS(GPU_OOM, FATAL, ROOT), TRAIT_WORDING,
+     "out of memory|not enough memory|insufficient memory"},
+    {IS(CONFIG, FATAL, ROOT), TRAIT_WORDING,
+     "does not exist|not installed|pip install|not set|could not find|cannot find|couldn't find|"
+     "can't find|no such |failed to import|failed to build|not compiled|not built|incompatible|"
+     "not compatible"},
+    {IS(USER_CODE, FATAL, ROOT), TRAIT_WORDING,
+     "must |should |expected|expects|mismatch|not match|doesn't match|shape|size of|dimension|"
+     "dtype|out of range|out of bounds|not supported|unsupported|not support|not implemented|"
+     "not allowed|requires|required|invalid|missing|not found|not defined|inplace operation|"
+     "second time|require grad|same device|KeyError: |TypeError: |ValueError: |IndexError: |"
+     "NameError: |AttributeError: |not initialized|not been initialized|uninitialized|"
+     "already been|not part of|is not a |is not an |does not have|can only|too large|too small"},
+    {IS(UNKNOWN, UNKNOWN, ROOT), TRAIT_WORDING,
+     "timeout|connect|socket|network|nccl|hccl|rccl|gloo|grpc|unavailable|temporar|Broken pipe|"
+     "lost|died|killed|signal|cancel|server|peer|driver|transient|bind |download|remote|stall|"
+     "deadlock|preempt|hardware|busy|retry|retries|reach|resolve|acquire|allocate|initializ|"
+     "exited|terminated|crashed|is dead|non-zero exit"},
+    {IS(USER_CODE, FATAL, ROOT), TRAIT_WORDING,
+     "cannot |can't |only |Unknown model|Unknown *type|Unknown *name|Unknown optimizer"},
+    {IS(UNKNOWN, UNKNOWN, ROOT), TRAIT_WORDING,
+     "cuda|internal|unknown|unexpected|EOFError|OSError|IOError|failed|failure"},
+};
+
+const size_t signature_count = COUNT_OF(signatures);
