@@ -1,5 +1,6 @@
 add_library(options STATIC environ.c no_effect.c options.c table.c values.c scheduler.c
-    scheduler/hostlist.c scheduler/kubernetes.c scheduler/launchers.c scheduler/slurm.c)
+    scheduler/hostlist.c scheduler/kubernetes.c scheduler/launchers.c scheduler/pals.c
+    scheduler/pmix.c scheduler/rank_only.c scheduler/slurm.c)
 target_link_libraries(options PUBLIC agent)
 
 add_subdirectory(../service ${PROJECT_BINARY_DIR}/libaimaster/service)

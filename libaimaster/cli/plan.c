@@ -142,7 +142,7 @@ char *plan_make(struct plan *plan, struct options *options)
 {
     *plan = (struct plan){0};
     const struct scheduler *scheduler = &plan->scheduler;
-    scheduler_read(&plan->scheduler);
+    scheduler_read(&plan->scheduler, !options->nodes);
     if (options->listen && options->coordinator) {
         return alloc_copy("give --listen or --coordinator, not both");
     }

@@ -37,6 +37,23 @@ int variable_count(const char *name)
     return valid ? count : -1;
 }
 
+char *error_of_several_on_a_node(char *evidence)
+{
+    char *error = alloc_printf(
+        "%s, with several processes on a node, but a job takes one `aimaster run` on each: give "
+        "that -n PROCESSES, or put the launcher after its --, or give --nnodes 1 for separate jobs",
+        evidence);
+    free(evidence);
+    return error;
+}
+
+char *error_of_missing_count(const char *rank_variable, int rank)
+{
+    return alloc_printf("%s is %d, but nothing says how many nodes there are; give --nnodes, or "
+                        "--nnodes 1 if each is a job of its own",
+                        rank_variable, rank);
+}
+
 static void forget(struct scheduler *scheduler)
 {
     scheduler_free(scheduler);
@@ -59,7 +76,7 @@ static void refuse_inside_another_job(struct scheduler *out)
     }
 }
 
-void scheduler_read(struct scheduler *out)
+void scheduler_read(struct scheduler *out, bool needs_count)
 {
     *out = (struct scheduler){.rank = -1};
     for (size_t i = 0; i < COUNT_OF(sources) && !out->name; i++) {
@@ -67,7 +84,11 @@ void scheduler_read(struct scheduler *out)
             out->name = sources[i].name;
         }
     }
-    if (variable_text("AIMASTER_INSTANCE") && !slurm_step_inherited("AIMASTER_INSTANCE")) {
+    bool nested = variable_text("AIMASTER_INSTANCE") && !slurm_step_inherited("AIMASTER_INSTANCE");
+    if (!out->name && !rank_only_read(out, needs_count && !nested)) {
+        lone_rank_read(out);
+    }
+    if (nested) {
         refuse_inside_another_job(out);
     } else if (out->nodes == 1) {
         forget(out);

@@ -25,6 +25,7 @@ struct scheduler {
     char *count_error;
 };
 
-/* Reads the environment. Whatever it finds, call scheduler_free. */
-void scheduler_read(struct scheduler *out);
+/* Reads the environment. With `needs_count`, it also asks a launcher that keeps the count
+ * elsewhere. Whatever it finds, call scheduler_free. */
+void scheduler_read(struct scheduler *out, bool needs_count);
 void scheduler_free(struct scheduler *scheduler);

@@ -5,7 +5,9 @@
 #include <criterion/criterion.h>
 #include <netdb.h>
 #include <stdio.h>
+#include <sys/mman.h>
 #include <sys/utsname.h>
+#include <unistd.h>
 
 #include "base/text.h"
 
@@ -75,7 +77,7 @@ static void expect(const char *host, const char *variables, const char *expected
     full_name = host;
     set_variables(variables);
     struct scheduler found;
-    scheduler_read(&found);
+    scheduler_read(&found, true);
     char actual[512];
     FILE *text = fmemopen(actual, sizeof actual, "w");
     describe(text, &found);
@@ -110,7 +112,7 @@ static int port_of(const char *variables)
 {
     set_variables(variables);
     struct scheduler found;
-    scheduler_read(&found);
+    scheduler_read(&found, true);
     cr_expect(found.merges_output && found.port > 29500 && found.port < 32768);
     scheduler_free(&found);
     return found.port;
@@ -192,6 +194,117 @@ Test(scheduler, a_count_with_no_rank_or_a_count_of_one_is_one_node)
     expect("h", "TORCHELASTIC_RUN_ID=a RANK=0 WORLD_SIZE=1", NONE);
     expect("h", "SM_HOSTS=['algo-1']", NONE);
     expect("h", STEP "SLURM_STEP_NUM_NODES=1 PMI_RANK=1 PMI_SIZE=2", NONE);
+}
+
+struct row {
+    const char *variables;
+    const char *expected;
+};
+
+static void expect_rows(const struct row *rows, size_t count)
+{
+    for (size_t i = 0; i < count; i++) {
+        expect("h", rows[i].variables, rows[i].expected);
+    }
+}
+
+#define CROWDED " with several processes on a node"
+
+/* As set by MVAPICH2's mpispawn, LeaderWorkerSet's pod webhook and paddle.distributed.launch. */
+Test(scheduler, mvapich_leaderworkerset_and_paddle)
+{
+#define MV2 "MV2_COMM_WORLD_RANK=0 MV2_COMM_WORLD_SIZE=2 MV2_COMM_WORLD_LOCAL_SIZE=1 "
+#define LWS "LWS_LEADER_ADDRESS=llm-0.llm.team LWS_GROUP_SIZE=3 "
+#define PADDLE "PADDLE_NNODES=2 PADDLE_TRAINERS_NUM=2 PADDLE_TRAINER_ID=0 PADDLE_LOCAL_SIZE=1 "
+    static const struct row rows[] = {
+        {MV2, "MVAPICH 0/2"},
+        {MV2 "MV2_COMM_WORLD_RANK=1", "MVAPICH 1/2"},
+        {MV2 "MV2_COMM_WORLD_LOCAL_SIZE=2", CROWDED},
+        {MV2 "MV2_COMM_WORLD_SIZE=1", NONE},
+        {LWS "LWS_WORKER_INDEX=0", "LeaderWorkerSet 0/3 at llm-0.llm.team"},
+        {LWS "LWS_WORKER_INDEX=2", "LeaderWorkerSet 2/3 at llm-0.llm.team"},
+        {LWS, "LeaderWorkerSet -1/3 at llm-0.llm.team"},
+        {LWS "LWS_WORKER_INDEX=0 LWS_GROUP_SIZE=1", NONE},
+        {PADDLE, "PaddlePaddle 0/2"},
+        {PADDLE "PADDLE_TRAINER_ID=1", "PaddlePaddle 1/2"},
+        {PADDLE "PADDLE_TRAINERS_NUM=16 PADDLE_LOCAL_SIZE=8", CROWDED},
+        {PADDLE "PADDLE_NNODES=1 PADDLE_TRAINERS_NUM=1", NONE},
+        {"PADDLE_TRAINERS_NUM=2 PADDLE_TRAINER_ID=0", "PaddlePaddle 0/2"},
+        {"PADDLE_NNODES=2", "PADDLE_NNODES -1/2"},
+        {"PADDLE_NNODES=2:4", " count_error PADDLE_NNODES is not a number"},
+    };
+    expect_rows(rows, COUNT_OF(rows));
+}
+
+Test(scheduler, any_node_rank_goes_with_any_count)
+{
+    static const struct row rows[] = {
+        {"MACHINE_RANK=0 NUM_MACHINES=2", "NUM_MACHINES 0/2"},
+        {"MACHINE_RANK=1 NNODES=2 WORLD_SIZE=16", "NNODES 1/2"},
+        {"MACHINE_RANK=0 NUM_NODES=2", "NUM_NODES 0/2"},
+        {"MACHINE_RANK=0 WORLD_SIZE=2", "WORLD_SIZE 0/2"},
+        {"MACHINE_RANK=0 NUM_MACHINES=1 WORLD_SIZE=8", NONE},
+        {"MACHINE_RANK=0", NONE},
+        {"MACHINE_RANK=1", " 1/0 count_error MACHINE_RANK is 1"},
+        {"NODE_RANK=0 NUM_MACHINES=2", "NUM_MACHINES 0/2"},
+        {"NODE_RANK=1 WORLD_SIZE=16 LOCAL_WORLD_SIZE=8", "WORLD_SIZE 1/2"},
+        {"GROUP_RANK=0 WORLD_SIZE=2", "WORLD_SIZE 0/2"},
+        {"GROUP_RANK=0 WORLD_SIZE=16 LOCAL_WORLD_SIZE=8", "WORLD_SIZE 0/2"},
+        {"GROUP_RANK=1 WORLD_SIZE=16 GROUP_WORLD_SIZE=2", "GROUP_WORLD_SIZE 1/2"},
+        {"GROUP_RANK=0 WORLD_SIZE=8 LOCAL_WORLD_SIZE=8", NONE},
+        {"GROUP_RANK=0 WORLD_SIZE=8 GROUP_WORLD_SIZE=1", NONE},
+        {"GROUP_RANK=0 WORLD_SIZE=8 NNODES=1", NONE},
+        {"GROUP_RANK=1", " 1/0 count_error GROUP_RANK is 1"},
+    };
+    expect_rows(rows, COUNT_OF(rows));
+}
+
+/* Returns "VARIABLES NAME=PATH", where the file at PATH has those bytes. Valid until the next call.
+ */
+static const char *with_file(const char *variables, const char *name, const void *bytes,
+                             size_t size)
+{
+    static char text[256];
+    int fd = memfd_create("file", MFD_CLOEXEC);
+    cr_assert_eq(write(fd, bytes, size), (ssize_t)size);
+    snprintf(text, sizeof text, "%s %s=/proc/self/fd/%d", variables, name, fd);
+    return text;
+}
+
+/* An apinfo file of version 1, in 8-byte words. test_slurm.py reads one that Slurm has written. */
+static const char *with_apinfo(const char *variables, uint64_t processes, uint64_t nodes)
+{
+    uint64_t words[32] = {
+        [0] = 1, [1] = sizeof words, [10] = processes, [11] = 68, [12] = 136, [13] = nodes};
+    text_copy((char *)words + 140, 64, "x3001c0");
+    return with_file(variables, "PALS_APINFO", words, sizeof words);
+}
+
+Test(scheduler, pals_has_its_count_in_a_file)
+{
+    expect("h", with_apinfo("PALS_RANKID=0", 2, 2), "PALS 0/2 at x3001c0");
+    expect("h", with_apinfo("PALS_RANKID=1", 2, 2), "PALS 1/2 at x3001c0");
+    expect("h", with_apinfo("PALS_RANKID=0", 8, 2), CROWDED);
+    expect("h", with_apinfo("PALS_RANKID=0 PBS_NUM_NODES=4", 1, 1), NONE);
+    expect("h", with_apinfo("PALS_RANKID=1", 1, 2), " count_error PALS_RANKID is 1");
+    expect("h", with_file("PALS_RANKID=1", "PALS_APINFO", "short", 5), " PALS_RANKID is 1");
+    expect("h", "PALS_RANKID=0 PMI_RANK=0 PMI_SIZE=2 PMI_LOCAL_SIZE=1", "PMI_SIZE 0/2");
+    expect("h", "PALS_RANKID=0 PMI_RANK=0 PMI_SIZE=8 PMI_LOCAL_SIZE=4", CROWDED);
+    expect("h", "PALS_RANKID=0 PALS_LOCAL_SIZE=4", CROWDED);
+}
+
+Test(scheduler, rank_0_with_no_count_is_refused_in_an_allocation_of_several_nodes)
+{
+    const char two[] = "a\na\nb 4\n";
+    const char one[] = "a\na\n\n";
+    expect("h", with_file("PALS_RANKID=0", "PBS_NODEFILE", two, strlen(two)),
+           " 0/0 count_error PBS_NODEFILE shows several nodes");
+    expect("h", with_file("PALS_RANKID=0", "PBS_NODEFILE", one, strlen(one)), "PALS 0/0");
+    expect("h", with_file("", "PBS_NODEFILE", two, strlen(two)), NONE);
+    expect("h", ALLOCATION "PMIX_RANK=0", " 0/0 count_error SLURM_NNODES shows several nodes");
+    expect("h", ALLOCATION "PMIX_RANK=0 OMPI_COMM_WORLD_RANK=0 OMPI_COMM_WORLD_SIZE=1", NONE);
+    expect("h", STEP "PMIX_RANK=0 SLURM_STEP_NUM_NODES=1", NONE);
+    expect("h", "PMIX_RANK=0", "PMIx 0/0");
 }
 
 Test(scheduler, a_pytorchjob_counts_pods)

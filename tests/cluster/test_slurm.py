@@ -166,3 +166,27 @@ def test_mpirun_in_an_allocation_forms_one_job(slurm, sandbox, mpirun):
     slurm.wait_state(job, "COMPLETED")
     found = places(read(sandbox.path / f"slurm-{job}.out"))
     assert [place.split()[0] for place in found] == ["0/3", "1/3", "2/3"]
+
+
+PALS = "srun --mpi=cray_shasta --overcommit -N {nodes} -n {processes}"
+PMIX = "mpirun.openmpi --allow-run-as-root --map-by ppr:{each}:node -np {processes}"
+
+
+@pytest.mark.parametrize(
+    "launcher",
+    [pytest.param(PALS, id="PALS"), pytest.param(PMIX, id="PMIx", marks=pytest.mark.mpi)],
+)
+def test_pals_and_pmix_tell_the_count_that_no_variable_gives(slurm, sandbox, launcher):
+    """Slurm writes a PALS file, and mpirun is a PMIx server. Their other variables are hidden."""
+    hide = "unset $(env | grep -oE '^(SLURM|PMI|OMPI)_\\w*')"
+    (sandbox.path / "task.sh").write_text(f"{hide}\nexec aimaster run -- {SAY_PLACE}\n")
+    lines = [
+        f"{launcher.format(nodes=nodes, each=each, processes=nodes * each)} sh task.sh >{name} 2>&1"
+        for name, nodes, each in [("two", 2, 1), ("crowded", 2, 2), ("one", 1, 1)]
+    ]
+    (sandbox.path / "job.sh").write_text("\n".join(["#!/bin/sh", *lines]))
+    slurm.wait_state(slurm.submit("-N2 --ntasks-per-node=2 job.sh"), "COMPLETED")
+    two, crowded, one = (read(sandbox.path / name) for name in ("two", "crowded", "one"))
+    assert [place.split()[0] for place in places(two)] == ["0/2", "1/2"]
+    assert "4 processes, with several processes on a node" in crowded
+    assert [place.split()[0] for place in places(one)] == ["0/1"]

@@ -36,3 +36,25 @@ def test_several_processes_on_a_node_are_refused_unless_they_are_separate_jobs(s
 def test_on_one_node_world_size_counts_processes(sandbox, count):
     job = sandbox.run("-n 2", SAY_PLACE, {count: 1, "WORLD_SIZE": 2, "RANK": 0, "NODE_RANK": 0})
     assert (job.wait(), job.log("worker-1")) == (0, "1/2\n")
+
+
+@pytest.mark.parametrize("rank", ["PALS_RANKID", "PMIX_RANK"])
+def test_a_rank_with_no_count_runs_alone_or_takes_the_count_from_nnodes(sandbox, rank):
+    alone = sandbox.run("", SAY_PLACE, {rank: 0}, run_dir="alone")
+    assert (alone.wait(), alone.log()) == (0, "0/1\n")
+    flags = f"--nnodes 2 --listen {free_address()}"
+    nodes = [sandbox.run(flags, SAY_PLACE, {rank: n}) for n in range(2)]
+    assert [node.wait() for node in nodes] == [0, 0]
+    assert nodes[0].log("worker-1") == "1/2\n"
+
+
+@pytest.mark.mpi
+def test_an_instance_can_use_mpi_after_we_have_asked_the_pmix_server(sandbox):
+    source = "#include <mpi.h>\nint main(void) { return MPI_Init(0, 0) || MPI_Finalize(); }"
+    (sandbox.path / "init.c").write_text(source)
+    assert sandbox.spawn("mpicc.openmpi init.c -o init").wait() == 0
+    mpirun = "mpirun.openmpi --allow-run-as-root --mca btl self -n 1 env -u OMPI_COMM_WORLD_SIZE"
+    command = shell("./init && echo store $PMIX_MCA_gds")
+    job = sandbox.spawn([*mpirun.split(), AIMASTER, "run", "--", *command])
+    assert job.wait() == 0
+    assert "store hash" in job.stdout

@@ -198,7 +198,9 @@ bool indexed_job_read(struct scheduler *out)
     if (index < 0 || !variable_text("KUBERNETES_SERVICE_HOST")) {
         return false;
     }
-    launcher_read(out); /* a manifest may give the count, as in WORLD_SIZE */
+    if (!launcher_read(out)) { /* a manifest may give the count, as in WORLD_SIZE */
+        lone_rank_read(out);
+    }
     out->rank = index;
     const char *pod = self_node();
     int stem_length;

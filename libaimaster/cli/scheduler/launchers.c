@@ -15,6 +15,7 @@ struct launcher {
     const char *rank;
     const char *local_size; /* how many on this node */
     const char *nodes;      /* on how many nodes */
+    const char *divisor;    /* if set, `size` counts so many for each node */
     const char *hosts;      /* a list, with node 0 first */
 };
 
@@ -29,6 +30,18 @@ static const struct launcher mpi_launchers[] = {
      .nodes = "FLUX_JOB_NNODES"},
 };
 
+/* clang-format off */
+#define NODE_COUNT_ROWS(rank_variable)                                                    \
+    {"NNODES", rank_variable, .size = "NNODES", .rank = (rank_variable)},                 \
+    {"NUM_NODES", rank_variable, .size = "NUM_NODES", .rank = (rank_variable)},           \
+    {"NUM_MACHINES", rank_variable, .size = "NUM_MACHINES", .rank = (rank_variable)},     \
+    {"GROUP_WORLD_SIZE", rank_variable, .size = "GROUP_WORLD_SIZE", .rank = (rank_variable)}
+
+#define WORLD_SIZE_ROW(rank_variable)                                                     \
+    {"WORLD_SIZE", rank_variable, .unless = "GROUP_WORLD_SIZE", .size = "WORLD_SIZE",     \
+     .rank = (rank_variable), .divisor = "LOCAL_WORLD_SIZE"}
+/* clang-format on */
+
 /* Where a user may have chosen the names, the rank is the sign: a script may export a count for
  * the sake of a launcher that it starts later. */
 static const struct launcher launchers[] = {
@@ -42,17 +55,20 @@ static const struct launcher launchers[] = {
      .rank = "AWS_BATCH_JOB_NODE_INDEX"},
     {"LeaderWorkerSet", "LWS_GROUP_SIZE", .size = "LWS_GROUP_SIZE", .rank = "LWS_WORKER_INDEX",
      .hosts = "LWS_LEADER_ADDRESS"},
+    {"PaddlePaddle", "PADDLE_TRAINER_ID", .size = "PADDLE_TRAINERS_NUM",
+     .rank = "PADDLE_TRAINER_ID", .local_size = "PADDLE_LOCAL_SIZE", .nodes = "PADDLE_NNODES"},
     {"PADDLE_NNODES", "PADDLE_NNODES", .size = "PADDLE_NNODES"},
-    {"NNODES", "NODE_RANK", .size = "NNODES", .rank = "NODE_RANK"},
-    {"NUM_NODES", "NODE_RANK", .size = "NUM_NODES", .rank = "NODE_RANK"},
-    {"NNODES", "MACHINE_RANK", .size = "NNODES", .rank = "MACHINE_RANK"},
-    {"NUM_MACHINES", "MACHINE_RANK", .size = "NUM_MACHINES", .rank = "MACHINE_RANK"},
+    NODE_COUNT_ROWS("NODE_RANK"),
+    NODE_COUNT_ROWS("MACHINE_RANK"),
     {"WORLD_SIZE", "RANK", .size = "WORLD_SIZE", .rank = "RANK", .local_size = "LOCAL_WORLD_SIZE"},
-    /* Lightning's WORLD_SIZE may count processes. Node 0 then says which nodes it waits for. */
-    {"WORLD_SIZE", "NODE_RANK", .size = "WORLD_SIZE", .rank = "NODE_RANK"},
-    {"PMI_SIZE", "PMI_RANK", .unless = "SLURM_STEP_ID", .size = "PMI_SIZE", .rank = "PMI_RANK"},
-    {"PALS", "PALS_RANKID", .rank = "PALS_RANKID"},
-    {"PMIx", "PMIX_RANK", .unless = "SLURM_STEP_ID", .rank = "PMIX_RANK"},
+    NODE_COUNT_ROWS("GROUP_RANK"),
+    /* Without LOCAL_WORLD_SIZE, this may count processes. Node 0 then says which nodes it waits
+       for. */
+    WORLD_SIZE_ROW("NODE_RANK"),
+    WORLD_SIZE_ROW("MACHINE_RANK"),
+    WORLD_SIZE_ROW("GROUP_RANK"),
+    {"PMI_SIZE", "PMI_RANK", .unless = "SLURM_STEP_ID", .size = "PMI_SIZE", .rank = "PMI_RANK",
+     .local_size = "PMI_LOCAL_SIZE"},
     {"Slurm", "SLURM_NODEID", .unless = "SLURM_STEP_ID", .rank = "SLURM_NODEID"},
 };
 
@@ -89,16 +105,15 @@ static bool read_size(const struct launcher *launcher, struct scheduler *out)
     const char *hosts = variable_text(launcher->hosts);
     int size = variable_count(launcher->size);
     size = size < 0 && hosts ? count_hosts(hosts) : size;
+    int divisor = variable_count(launcher->divisor);
+    size = size > 0 && divisor > 0 ? (size - 1) / divisor + 1 : size;
     if (size < 0 && variable_text(launcher->size)) {
         out->count_error = alloc_printf("%s is not a number; give --nnodes", launcher->size);
     } else if (size < 2 || counts_one_nodes_processes(launcher)) {
         return false;
     } else if (has_several_on_a_node(launcher, size)) {
-        out->count_error = alloc_printf(
-            "%s is %d, with several processes on a node, but a job takes one `aimaster run` on "
-            "each: give that -n PROCESSES, or put the launcher after its --, or give --nnodes 1 "
-            "for separate jobs",
-            launcher->size, size);
+        out->count_error =
+            error_of_several_on_a_node(alloc_printf("%s is %d", launcher->size, size));
         return true;
     } else {
         out->nodes = size;
@@ -119,10 +134,7 @@ static bool read_rank_alone(const struct launcher *launcher, struct scheduler *o
         return false;
     }
     out->rank = rank;
-    out->count_error =
-        alloc_printf("%s is %d, but nothing says how many nodes there are; give --nnodes, or "
-                     "--nnodes 1 if each is a job of its own",
-                     launcher->rank, rank);
+    out->count_error = error_of_missing_count(launcher->rank, rank);
     return true;
 }
 
@@ -149,7 +161,11 @@ bool mpirun_read(struct scheduler *out)
 
 bool launcher_read(struct scheduler *out)
 {
-    return read_first(launchers, COUNT_OF(launchers), read_size, out) ||
-           read_first(mpi_launchers, COUNT_OF(mpi_launchers), read_rank_alone, out) ||
+    return read_first(launchers, COUNT_OF(launchers), read_size, out);
+}
+
+bool lone_rank_read(struct scheduler *out)
+{
+    return read_first(mpi_launchers, COUNT_OF(mpi_launchers), read_rank_alone, out) ||
            read_first(launchers, COUNT_OF(launchers), read_rank_alone, out);
 }
