@@ -16,7 +16,7 @@
 #include "base/alloc.h"
 #include "base/clock.h"
 #include "base/text.h"
-#include "policy/shape.h"
+#include "job/topology.h"
 #include "wire/channel.h"
 #include "wire/message.h"
 #include "wire/watch.h"

@@ -9,12 +9,12 @@
 #define PORTS_SOUGHT 64
 
 /* A set is a rendezvous port, and then one for each instance that serves. */
-static size_t set_size(const struct shape *shape)
+static size_t set_size(const struct topology *topology)
 {
-    size_t size = shape_seats_addressed(shape) > 0;
-    ARRAY_EACH (role, shape->roles) {
-        if (size > 0 && shape->framework != FRAMEWORK_PYTORCH) {
-            size += (size_t)(role->count + shape->nodes - 1) / (size_t)shape->nodes;
+    size_t size = topology_slots_addressed(topology) > 0;
+    ARRAY_EACH (role, topology->roles) {
+        if (size > 0 && topology->framework != FRAMEWORK_PYTORCH) {
+            size += (size_t)(role->count + topology->nodes - 1) / (size_t)topology->nodes;
         }
     }
     return size;
@@ -25,40 +25,41 @@ static size_t set_count(size_t size)
     return size ? MIN(MAX(PORTS_SOUGHT / size, SETS_MIN), SETS_MAX) : 0;
 }
 
-size_t addresses_port_count(const struct shape *shape)
+size_t addresses_port_count(const struct topology *topology)
 {
-    return set_size(shape) * set_count(set_size(shape));
+    return set_size(topology) * set_count(set_size(topology));
 }
 
-bool addresses_read(struct addresses *out, const struct shape *shape, const Wire__Orders *orders,
-                    const char *coordinator_host)
+bool addresses_read(struct addresses *out, const struct topology *topology,
+                    const Wire__Orders *orders, const char *coordinator_host)
 {
-    size_t seats = shape_seats_addressed(shape);
-    size_t size = set_size(shape);
+    size_t seats = topology_slots_addressed(topology);
+    size_t size = set_size(topology);
     for (size_t seat = 0; seat < seats; seat++) {
         if (seat >= orders->n_endpoints ||
-            orders->endpoints[seat]->n_ports != addresses_port_count(shape)) {
+            orders->endpoints[seat]->n_ports != addresses_port_count(topology)) {
             return false;
         }
     }
     *out = (struct addresses){.known = true};
-    out->by_rank = size > 1 ? alloc((size_t)shape_size(shape) * sizeof *out->by_rank) : NULL;
+    out->by_rank = size > 1 ? alloc((size_t)topology_size(topology) * sizeof *out->by_rank) : NULL;
     for (size_t seat = 0; size > 0 && seat < seats; seat++) {
         const Wire__Endpoint *endpoint = orders->endpoints[seat];
         const uint32_t *port = endpoint->ports + orders->round % set_count(size) * size;
         struct address address = {.port = (int)*port};
-        TEXT_COPY(address.host, shape->nodes == 1 ? "127.0.0.1"
-                                : *endpoint->host ? endpoint->host
-                                                  : coordinator_host);
+        TEXT_COPY(address.host, topology->nodes == 1 ? "127.0.0.1"
+                                : *endpoint->host    ? endpoint->host
+                                                     : coordinator_host);
         if (seat == 0) {
             out->master = address;
         }
-        struct places places = out->by_rank ? shape_places(shape, (int)seat) : (struct places){0};
-        ARRAY_EACH (place, places) {
+        struct assignments assignments =
+            out->by_rank ? topology_assignments(topology, (int)seat) : (struct assignments){0};
+        ARRAY_EACH (assignment, assignments) {
             address.port = (int)*++port;
-            out->by_rank[place->rank] = address;
+            out->by_rank[assignment->rank] = address;
         }
-        free(places.items);
+        free(assignments.items);
     }
     return true;
 }

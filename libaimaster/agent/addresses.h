@@ -5,7 +5,7 @@
 #pragma once
 
 #include "aimaster.pb-c.h"
-#include "policy/shape.h"
+#include "job/topology.h"
 #include "wire/address.h"
 
 struct addresses {
@@ -15,8 +15,8 @@ struct addresses {
 };
 
 /* How many ports a node claims, whichever seat it takes. */
-size_t addresses_port_count(const struct shape *shape);
+size_t addresses_port_count(const struct topology *topology);
 
 /* False if the orders lack an endpoint that the framework needs. */
-bool addresses_read(struct addresses *out, const struct shape *shape, const Wire__Orders *orders,
-                    const char *coordinator_host);
+bool addresses_read(struct addresses *out, const struct topology *topology,
+                    const Wire__Orders *orders, const char *coordinator_host);

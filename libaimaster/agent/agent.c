@@ -180,8 +180,8 @@ struct agent_result agent_run(const struct agent_config *config)
         prctl(PR_SET_CHILD_SUBREAPER, 1);
         agent.console = console_new();
         agent.disk = writer_new();
-        agent.ports = ports_claim(addresses_port_count(config->shape));
-        agent.input = input_new(agent.base, agent.console, shape_size(config->shape) == 1);
+        agent.ports = ports_claim(addresses_port_count(config->topology));
+        agent.input = input_new(agent.base, agent.console, topology_size(config->topology) == 1);
         loop(&agent);
         input_free(agent.input);
         writer_finish(agent.disk);

@@ -3,8 +3,8 @@
 
 #include <sys/types.h>
 
-#include "policy/node_id.h"
-#include "policy/shape.h"
+#include "job/node_id.h"
+#include "job/topology.h"
 #include "wire/address.h"
 #include "wire/token.h"
 
@@ -32,7 +32,7 @@ struct agent_config {
     /* The rest is for `aimaster run`. With no command, the agent was started by
      * the library, watches the ranks that attach, and leaves when they have. */
     char *const *command;
-    const struct shape *shape;
+    const struct topology *topology;
     struct membership membership;
     const char *run_dir;
     const char *preload;

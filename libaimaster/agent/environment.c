@@ -71,14 +71,14 @@ struct neighbourhood {
 
 static struct neighbourhood neighbourhood_of(const struct environment_order *order)
 {
-    struct neighbourhood local = {.seat = shape_seat(order->shape, &order->place)};
-    struct places places = shape_places(order->shape, local.seat);
-    ARRAY_EACH (place, places) {
-        local.rank += place->rank < order->place.rank;
+    struct neighbourhood local = {.seat = topology_slot(order->topology, &order->assignment)};
+    struct assignments assignments = topology_assignments(order->topology, local.seat);
+    ARRAY_EACH (assignment, assignments) {
+        local.rank += assignment->rank < order->assignment.rank;
         local.size++;
-        local.trainers += role_find(place->role->name)->duty == DUTY_TRAIN;
+        local.trainers += role_find(assignment->role->name)->duty == DUTY_TRAIN;
     }
-    free(places.items);
+    free(assignments.items);
     return local;
 }
 
@@ -86,15 +86,15 @@ static struct neighbourhood neighbourhood_of(const struct environment_order *ord
 static void set_pytorch(struct environment *out, const struct environment_order *order)
 {
     struct neighbourhood local = neighbourhood_of(order);
-    set_number(out, "RANK", order->place.rank);
+    set_number(out, "RANK", order->assignment.rank);
     set_number(out, "LOCAL_RANK", local.rank);
-    set_number(out, "WORLD_SIZE", shape_size(order->shape));
+    set_number(out, "WORLD_SIZE", topology_size(order->topology));
     set_number(out, "LOCAL_WORLD_SIZE", local.size);
     set_number(out, "GROUP_RANK", local.seat);
-    set_number(out, "GROUP_WORLD_SIZE", order->shape->nodes);
-    set(out, "ROLE_NAME", order->place.role->name);
-    set_number(out, "ROLE_RANK", order->place.index);
-    set_number(out, "ROLE_WORLD_SIZE", order->place.role->count);
+    set_number(out, "GROUP_WORLD_SIZE", order->topology->nodes);
+    set(out, "ROLE_NAME", order->assignment.role->name);
+    set_number(out, "ROLE_RANK", order->assignment.index);
+    set_number(out, "ROLE_WORLD_SIZE", order->assignment.role->count);
     set_host(out, "MASTER_ADDR", &order->addresses->master);
     set_number(out, "MASTER_PORT", order->addresses->master.port);
     set_number(out, "TORCHELASTIC_RESTART_COUNT", order->attempt);
@@ -115,7 +115,7 @@ static void set_tensorflow(struct environment *out, const struct environment_ord
     }
     json_t *cluster = json_object();
     const struct address *address = order->addresses->by_rank;
-    ARRAY_EACH (role, order->shape->roles) {
+    ARRAY_EACH (role, order->topology->roles) {
         json_t *addresses = json_array();
         for (int index = 0; index < role->count; index++, address++) {
             json_array_append_new(addresses, json_sprintf("%s:%d", address->host, address->port));
@@ -124,28 +124,28 @@ static void set_tensorflow(struct environment *out, const struct environment_ord
     }
     json_object_del(cluster, "evaluator"); /* others would wait for it to serve */
     json_t *config = json_pack("{so s{ss si}}", "cluster", cluster, "task", "type",
-                               order->place.role->name, "index", order->place.index);
+                               order->assignment.role->name, "index", order->assignment.index);
     set_taking(out, "TF_CONFIG", json_dumps(config, 0));
     json_decref(config);
 }
 
 static void set_mxnet(struct environment *out, const struct environment_order *order)
 {
-    const char *role = order->place.role->name;
+    const char *role = order->assignment.role->name;
     const struct address *by_rank = order->addresses->by_rank;
-    struct place scheduler;
-    const struct address *root = shape_find(order->shape, "scheduler-0", &scheduler)
+    struct assignment scheduler;
+    const struct address *root = topology_find(order->topology, "scheduler-0", &scheduler)
                                      ? &by_rank[scheduler.rank]
                                      : &order->addresses->master;
     set(out, "DMLC_ROLE", role);
     set_host(out, "DMLC_PS_ROOT_URI", root);
     set_number(out, "DMLC_PS_ROOT_PORT", root->port);
-    set_host(out, "DMLC_NODE_HOST", &by_rank[order->place.rank]);
-    set_number(out, "DMLC_NUM_SERVER", shape_count(order->shape, "server"));
-    set_number(out, "DMLC_NUM_WORKER", shape_count(order->shape, "worker"));
-    set_number(out, "DMLC_TASK_ID", order->place.index);
+    set_host(out, "DMLC_NODE_HOST", &by_rank[order->assignment.rank]);
+    set_number(out, "DMLC_NUM_SERVER", topology_count(order->topology, "server"));
+    set_number(out, "DMLC_NUM_WORKER", topology_count(order->topology, "worker"));
+    set_number(out, "DMLC_TASK_ID", order->assignment.index);
     if (strcmp(role, "worker") == 0) {
-        set_number(out, "DMLC_WORKER_ID", order->place.index);
+        set_number(out, "DMLC_WORKER_ID", order->assignment.index);
     }
 }
 
@@ -163,10 +163,10 @@ static char *endpoints(const struct address *addresses, int count)
 static void set_paddle(struct environment *out, const struct environment_order *order)
 {
     const struct address *by_rank = order->addresses->by_rank;
-    int trainers = shape_count_duty(order->shape, DUTY_TRAIN);
-    int servers = shape_count_duty(order->shape, DUTY_SERVE);
-    int rank = order->place.rank;
-    bool serves = role_find(order->place.role->name)->duty == DUTY_SERVE;
+    int trainers = topology_count_duty(order->topology, DUTY_TRAIN);
+    int servers = topology_count_duty(order->topology, DUTY_SERVE);
+    int rank = order->assignment.rank;
+    bool serves = role_find(order->assignment.role->name)->duty == DUTY_SERVE;
     set(out, "TRAINING_ROLE", serves ? "PSERVER" : "TRAINER");
     set(out, "PADDLE_TRAINING_ROLE", serves ? "PSERVER" : "TRAINER");
     set_number(out, "PADDLE_TRAINERS_NUM", trainers);
@@ -186,7 +186,7 @@ static void set_paddle(struct environment *out, const struct environment_order *
         set_number(out, "PADDLE_RANK_IN_NODE", local.rank);
         set_number(out, "PADDLE_GLOBAL_SIZE", trainers);
         set_number(out, "PADDLE_LOCAL_SIZE", local.trainers);
-        set_number(out, "PADDLE_NNODES", order->shape->nodes);
+        set_number(out, "PADDLE_NNODES", order->topology->nodes);
         set_number(out, "FLAGS_selected_gpus", local.rank);
     }
 }
@@ -202,13 +202,13 @@ struct environment environment_build(const struct environment_order *order)
     for (char **item = environ; *item; item++) {
         ARRAY_PUSH(out, alloc_copy(*item));
     }
-    if (frameworks[order->shape->framework]) {
-        frameworks[order->shape->framework](&out, order);
+    if (frameworks[order->topology->framework]) {
+        frameworks[order->topology->framework](&out, order);
     }
     set(&out, "AIMASTER_ADDR", order->address);
     set(&out, "AIMASTER_AGENT", order->agent);
     set(&out, "AIMASTER_INSTANCE", order->instance);
-    set(&out, "AIMASTER_ROLE", order->place.role->name);
+    set(&out, "AIMASTER_ROLE", order->assignment.role->name);
     set(&out, "AIMASTER_RUN_DIR", order->run_dir);
     set_number(&out, "AIMASTER_ATTEMPT", order->attempt);
     set_default(&out, "PYTHONUNBUFFERED", "1");

@@ -10,8 +10,8 @@ struct environment {
 };
 
 struct environment_order {
-    const struct shape *shape;
-    struct place place;
+    const struct topology *topology;
+    struct assignment assignment;
     const char *instance;
     unsigned attempt;
     unsigned max_restarts;

@@ -5,8 +5,6 @@
 #include "base/text.h"
 #include "wire/evidence.h"
 
-#define STACKS_TIMEOUT_MS SECONDS(5)
-
 /* They take turns, since a process can have only one tracer. */
 struct examination {
     struct examination *prev, *next;
@@ -273,7 +271,7 @@ static void begin_first(struct agent *agent)
         }
     }
     free(scan.items);
-    first->task = stacks_take(agent->base, &evidence, STACKS_TIMEOUT_MS, on_stacks, agent);
+    first->task = stacks_take(agent->base, &evidence, STACKS_AGENT_TIMEOUT_MS, on_stacks, agent);
 }
 
 void examine(struct agent *agent, const Wire__Request *request)

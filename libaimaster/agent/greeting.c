@@ -43,7 +43,7 @@ void greeting_send(struct agent *agent)
     }
     Wire__Role roles[ROLES_MAX];
     Wire__Role *listed[ROLES_MAX];
-    ARRAY_EACH (role, config->shape->roles) {
+    ARRAY_EACH (role, config->topology->roles) {
         Wire__Role *wire = listed[hello.n_roles] = &roles[hello.n_roles];
         hello.n_roles++;
         wire__role__init(wire);
@@ -56,8 +56,8 @@ void greeting_send(struct agent *agent)
     endpoint.n_ports = agent->ports.count;
     hello.roles = listed;
     hello.endpoint = &endpoint;
-    hello.nodes = (uint32_t)config->shape->nodes;
-    hello.framework = config->shape->framework;
+    hello.nodes = (uint32_t)config->topology->nodes;
+    hello.framework = config->topology->framework;
     hello.rank = config->membership.rank;
     hello.job_id = (char *)config->membership.job_id;
     hello.job_id_given = config->membership.job_id_given;

@@ -7,9 +7,6 @@
 /* After a crash, which may come again, or an exit, whose last words may be on their way. */
 #define PAUSE_MS SECONDS(1)
 
-/* Once the job has ended it has only the other nodes and --on-event to tell. */
-#define LAST_DUTIES_MS SECONDS(15)
-
 bool host_start(struct agent *agent)
 {
     const struct agent_config *config = agent->config;
@@ -51,7 +48,9 @@ void host_tick(struct agent *agent)
 /* Nothing of the job may outlive us. */
 void host_collect(struct agent *agent)
 {
-    uint64_t patience_ms = !agent->finished ? 0 : agent->dismissed ? 200 : LAST_DUTIES_MS;
+    uint64_t patience_ms = !agent->finished   ? 0
+                           : agent->dismissed ? 200
+                                              : COORDINATOR_EXIT_TIMEOUT_MS;
     uint64_t deadline_ms = clock_monotonic_ms() + patience_ms;
     while (agent->coordinator_pid > 0 && waitpid(agent->coordinator_pid, NULL, WNOHANG) == 0) {
         kill(agent->coordinator_pid, clock_monotonic_ms() < deadline_ms ? 0 : SIGKILL);

@@ -57,31 +57,32 @@ static bool read_tf_config(const char *text, struct identity *out)
     copy_role(found.role, json_string_value(json_object_get(task, "type")));
     json_int_t number = json_is_string(index) ? strtol(json_string_value(index), NULL, 10)
                                               : json_integer_value(index);
-    struct shape shape = {0};
+    struct topology topology = {0};
     const char *name;
     json_t *members;
     json_object_foreach(json_object_get(config, "cluster"), name, members)
     {
-        struct shape_role role = {.count =
-                                      (int)(json_array_size(members) + json_object_size(members))};
+        struct topology_role role = {
+            .count = (int)(json_array_size(members) + json_object_size(members))};
         copy_role(role.name, name);
-        ARRAY_PUSH(shape.roles, role);
+        ARRAY_PUSH(topology.roles, role);
     }
-    shape_sort(&shape);
+    topology_sort(&topology);
     bool valid = role_name_is_valid(found.role) && number >= 0 && number < RANKS_MAX / 2;
     if (valid) {
         char *instance = alloc_printf("%s-%d", found.role, (int)number);
-        struct place place;
+        struct assignment assignment;
         found.index = (int)number;
-        found.world_size = shape_size(&shape);
+        found.world_size = topology_size(&topology);
         /* An evaluator is not in the cluster, and comes after it. */
-        found.rank =
-            shape_find(&shape, instance, &place) ? place.rank : found.world_size + found.index;
-        found.trainers = shape_count_duty(&shape, DUTY_TRAIN);
+        found.rank = topology_find(&topology, instance, &assignment)
+                         ? assignment.rank
+                         : found.world_size + found.index;
+        found.trainers = topology_count_duty(&topology, DUTY_TRAIN);
         *out = found;
         free(instance);
     }
-    free(shape.roles.items);
+    free(topology.roles.items);
     json_decref(config);
     return valid;
 }

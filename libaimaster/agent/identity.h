@@ -5,7 +5,11 @@
 #include "agent/agent.h"
 #include "agent/environment.h"
 #include "agent/proc.h"
-#include "policy/state.h"
+#include <string.h>
+
+#include "job/retries.h"
+#include "job/rules.h"
+#include "job/topology.h"
 #include "worker/page.h"
 
 struct identity {

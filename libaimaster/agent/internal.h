@@ -17,9 +17,6 @@
 #include "base/rate.h"
 #include "wire/channel.h"
 
-/* A coordinator that answers no ping for this long is not there. */
-#define UNHEARD_MS SECONDS(15)
-
 /* How long a dead rank's story is kept for a coordinator that has yet to answer. */
 #define UNTOLD_MS SECONDS(2)
 

@@ -69,7 +69,7 @@ static int unaided_status(const struct agent *agent)
         int code = stopped ? 128 + attempt->stop.signal : attempt->exit_code;
         failure = failure == 0 && code > 0 ? code : failure;
         training |= live && attempt->role->duty == DUTY_TRAIN;
-        needed |= live && agent->config->shape->nodes > 1;
+        needed |= live && agent->config->topology->nodes > 1;
     }
     return needed || (training && !failure) ? -1 : failure;
 }
@@ -108,7 +108,7 @@ static void wait_for_orders(struct agent *agent, uint64_t unheard_ms)
 static bool is_done_stopping(struct agent *agent, uint64_t now_ms)
 {
     const struct agent_config *config = agent->config;
-    bool evicted = !signal_stops_job(agent->stop_signal) && config->shape->nodes > 1;
+    bool evicted = !signal_stops_job(agent->stop_signal) && config->topology->nodes > 1;
     bool told = agent->outbox.received == outbox_last(&agent->outbox);
     return (evicted || !agent->attempts) && told && !config->start_coordinator &&
            agent->busy_ms < now_ms && now_ms - agent->signalled_ms >= SECONDS(1);

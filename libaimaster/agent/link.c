@@ -3,9 +3,6 @@
 #include "base/text.h"
 #include "wire/message.h"
 
-#define HEARTBEAT_MS SECONDS(1)
-#define HELLO_MS SECONDS(2)
-#define PING_MS SECONDS(5)
 #define PING_WHILE_STOPPING_MS 500
 #define DROPS_MS SECONDS(1)
 #define EXCERPT_SIZE (16 * 1024)

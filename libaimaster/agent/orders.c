@@ -12,10 +12,11 @@ static struct attempt *last_attempt(struct agent *agent, const char *instance)
 }
 
 /* Whether the order is for a new attempt of ours. Attempts never go back, nor overlap. */
-static bool is_new(struct agent *agent, const Wire__Order *order, struct place *place)
+static bool is_new(struct agent *agent, const Wire__Order *order, struct assignment *assignment)
 {
     const struct attempt *earlier = last_attempt(agent, order->instance);
-    return agent->config->command && shape_find(agent->config->shape, order->instance, place) &&
+    return agent->config->command &&
+           topology_find(agent->config->topology, order->instance, assignment) &&
            (!earlier || (earlier->gone && earlier->token < order->token));
 }
 
@@ -29,17 +30,17 @@ static void end_unborn(struct agent *agent, const Wire__Order *order)
     attempt_declare_gone(attempt_new(agent, TENURE_OWN, order->instance, order->token));
 }
 
-static void start(struct agent *agent, const Wire__Order *order, struct place place,
+static void start(struct agent *agent, const Wire__Order *order, struct assignment assignment,
                   const struct addresses *addresses)
 {
     const struct agent_config *config = agent->config;
     struct attempt *earlier = last_attempt(agent, order->instance);
     struct attempt *attempt = attempt_new(agent, TENURE_OWN, order->instance, order->token);
     greeting_say_where(agent);
-    attempt->default_rank = place.rank;
+    attempt->default_rank = assignment.rank;
     attempt->environment = environment_build(&(struct environment_order){
-        .shape = config->shape,
-        .place = place,
+        .topology = config->topology,
+        .assignment = assignment,
         .instance = attempt->instance,
         .attempt = (unsigned)order->token,
         .max_restarts = agent->max_job_restarts,
@@ -75,16 +76,16 @@ void orders_obey(struct agent *agent, const Wire__Orders *orders)
     agent->run_id = orders->run_id ? orders->run_id : agent->run_id;
     for (size_t i = 0; i < orders->n_orders; i++) {
         const Wire__Order *order = orders->orders[i];
-        struct place place;
-        if (!is_new(agent, order, &place)) {
+        struct assignment assignment;
+        if (!is_new(agent, order, &assignment)) {
             if (order->signal) {
                 stop(agent, order);
             }
         } else if (order->signal || agent->stop_signal) {
             end_unborn(agent, order);
         } else if (addresses.known ||
-                   addresses_read(&addresses, config->shape, orders, config->coordinator.host)) {
-            start(agent, order, place, &addresses);
+                   addresses_read(&addresses, config->topology, orders, config->coordinator.host)) {
+            start(agent, order, assignment, &addresses);
         }
     }
     free(addresses.by_rank);

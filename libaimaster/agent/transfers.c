@@ -231,7 +231,7 @@ static bool joins_the_job(const struct agent *agent, const struct connections *h
                           const struct connection *connection, bool from_start_up)
 {
     const struct connection reverse = {.local = connection->peer, .peer = connection->local};
-    bool has_other_nodes = !agent->config->command || agent->config->shape->nodes > 1;
+    bool has_other_nodes = !agent->config->command || agent->config->topology->nodes > 1;
     return connection->listens ||
            (held->items && bsearch(&reverse, held->items, held->count, sizeof reverse, by_ends)) ||
            (has_other_nodes && from_start_up && connection->peer.port >= EPHEMERAL_PORTS);

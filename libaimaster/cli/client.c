@@ -10,7 +10,7 @@
 #include "coordinator/run_dir_liveness.h"
 #include "wire/channel.h"
 
-#define PING_MS 500
+#define CLIENT_PING_MS 500
 #define SILENT_PINGS 10
 
 struct call {
@@ -90,7 +90,7 @@ static bool ask(const struct options *options, const char *where, Wire__Query__K
             &(struct channel_owner){call.base, &call.keys, &call, on_message, on_news}, &address,
             &id);
         struct event *ping = event_new(call.base, -1, EV_PERSIST, on_ping_due, &call);
-        struct timeval period = clock_timeval(PING_MS);
+        struct timeval period = clock_timeval(CLIENT_PING_MS);
         event_add(ping, &period);
         event_base_dispatch(call.base);
         event_free(ping);

@@ -37,18 +37,18 @@ static size_t count_open_files(void)
 }
 
 /* A spare may get any node's instances, and node 0 has the most. */
-static size_t count_instances(const struct shape *shape, int rank)
+static size_t count_instances(const struct topology *topology, int rank)
 {
-    struct places places = shape_places(shape, MAX(rank, 0));
-    free(places.items);
-    return places.count;
+    struct assignments assignments = topology_assignments(topology, MAX(rank, 0));
+    free(assignments.items);
+    return assignments.count;
 }
 
 static size_t agent_files(const struct options *options, size_t instances)
 {
     size_t warm = STANDBY_FILES + (options->fork_standbys ? TEMPLATE_FILES : 0);
     size_t each = INSTANCE_FILES + (options->warm_restart ? warm : 0);
-    return AGENT_FILES + addresses_port_count(&options->shape) + instances * each +
+    return AGENT_FILES + addresses_port_count(&options->topology) + instances * each +
            MIN(instances, COLLECTORS_MAX);
 }
 
@@ -64,9 +64,10 @@ char *file_limit_check(const struct options *options, const struct plan *plan)
     struct rlimit limit;
     getrlimit(RLIMIT_NOFILE, &limit);
     size_t inherited = count_open_files();
-    size_t nodes = (size_t)MAX(options->shape.nodes, 1);
-    size_t instances =
-        options->shape.nodes > 0 ? count_instances(&options->shape, plan->membership.rank) : 0;
+    size_t nodes = (size_t)MAX(options->topology.nodes, 1);
+    size_t instances = options->topology.nodes > 0
+                           ? count_instances(&options->topology, plan->membership.rank)
+                           : 0;
     size_t agent = instances > 0 ? inherited + agent_files(options, instances) : 0;
     size_t coordinator =
         plan->hosts ? inherited + COORDINATOR_FILES + CHANNEL_RESERVED_FILES + nodes : 0;

@@ -97,17 +97,17 @@ static unsigned coordinator_facts(const struct options *options)
 
 static unsigned node_facts(const struct options *options)
 {
-    const struct shape *shape = &options->shape;
+    const struct topology *topology = &options->topology;
     bool essential = false;
-    ARRAY_EACH (role, shape->roles) {
+    ARRAY_EACH (role, topology->roles) {
         essential |= role_find(role->name)->essential;
     }
     return fact_if(!options->warm_restart, COLD) | fact_if(options->spare, SPARE) |
-           fact_if(shape->nodes == 1, ONE_NODE) |
-           fact_if(shape_count_duty(shape, DUTY_TRAIN) == 1, ONE_TRAINER) |
-           fact_if(shape_count_duty(shape, DUTY_EVALUATE) == 0, NO_EVALUATOR) |
+           fact_if(topology->nodes == 1, ONE_NODE) |
+           fact_if(topology_count_duty(topology, DUTY_TRAIN) == 1, ONE_TRAINER) |
+           fact_if(topology_count_duty(topology, DUTY_EVALUATE) == 0, NO_EVALUATOR) |
            fact_if(!essential, NO_ESSENTIAL_ROLE) |
-           fact_if(shape->framework == FRAMEWORK_NONE, NO_FRAMEWORK);
+           fact_if(topology->framework == FRAMEWORK_NONE, NO_FRAMEWORK);
 }
 
 /* A flag set to False asks for nothing. */
@@ -148,7 +148,7 @@ static bool has_malformed_address(void)
 struct words no_effect_warnings(const struct options *options, bool runs_coordinator)
 {
     unsigned facts = (runs_coordinator ? coordinator_facts(options) : 0) |
-                     (options->shape.nodes > 0 ? node_facts(options) : 0);
+                     (options->topology.nodes > 0 ? node_facts(options) : 0);
     struct words warnings = {0};
     ARRAY_EACH (given, options->given) {
         const struct option_row *row = *given;

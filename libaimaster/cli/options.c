@@ -109,19 +109,19 @@ static bool set_signals(struct options *options, const struct option_row *row, c
     return options->rules.hang_signals && !options->error;
 }
 
-static bool add_role(struct shape *shape, const char *text)
+static bool add_role(struct topology *topology, const char *text)
 {
     size_t length = strcspn(text, "=");
     char *name = trimmed(text, length);
     text_lower(name);
-    struct shape_role role = {0};
+    struct topology_role role = {0};
     TEXT_COPY(role.name, name);
     bool valid = role_name_is_valid(name) && text[length] &&
                  parse_count(text + length + 1, &role.count) && role.count > 0 &&
-                 role.count <= JOB_INSTANCES_MAX && shape->roles.count + 1 < ROLES_MAX &&
-                 !shape_count(shape, name);
+                 role.count <= JOB_INSTANCES_MAX && topology->roles.count + 1 < ROLES_MAX &&
+                 !topology_count(topology, name);
     if (valid) {
-        ARRAY_PUSH(shape->roles, role);
+        ARRAY_PUSH(topology->roles, role);
     }
     free(name);
     return valid;
@@ -330,7 +330,7 @@ void options_free(struct options *options)
     words_free(&(struct words){options->rules.retryable.items, options->rules.retryable.count});
     words_free(&(struct words){options->rules.fatal.items, options->rules.fatal.count});
     free(options->given.items);
-    free(options->shape.roles.items);
+    free(options->topology.roles.items);
     free(options->run_dir);
     words_free(&(struct words){options->slurm_groups.items, options->slurm_groups.count});
     free(options->state_dir);

@@ -3,8 +3,8 @@
 
 #include <stdio.h>
 
-#include "policy/rules.h"
-#include "policy/shape.h"
+#include "job/rules.h"
+#include "job/topology.h"
 
 enum command {
     COMMAND_RUN = 1,
@@ -28,7 +28,7 @@ struct option_row;
 
 struct options {
     struct rules rules;
-    struct shape shape;
+    struct topology topology;
     int processes; /* 0 unless given */
     int nodes;     /* likewise */
     int node_rank; /* -1 unless given */

@@ -59,22 +59,24 @@ static char *settle_nodes(struct plan *plan, struct options *options)
             alloc_printf("which of the %d nodes is this? Give --node-rank, or --spare", nodes));
     }
     plan->membership.rank = options->spare || rank >= nodes ? -1 : rank;
-    options->shape.nodes = nodes;
+    options->topology.nodes = nodes;
     return NULL;
 }
 
 /* A TFJob has made the roles already, one for each pod. */
 static void adopt_roles(struct plan *plan, struct options *options)
 {
-    struct shape *shape = &options->shape;
-    const struct shape *given = &plan->scheduler.shape;
-    if (shape->roles.count > 0 || options->processes || shape_size(given) != shape->nodes) {
+    struct topology *topology = &options->topology;
+    const struct topology *given = &plan->scheduler.topology;
+    if (topology->roles.count > 0 || options->processes ||
+        topology_size(given) != topology->nodes) {
         return;
     }
     ARRAY_EACH (role, given->roles) {
-        ARRAY_PUSH(shape->roles, *role);
+        ARRAY_PUSH(topology->roles, *role);
     }
-    shape->framework = shape->framework == FRAMEWORK_AUTO ? FRAMEWORK_TENSORFLOW : shape->framework;
+    topology->framework =
+        topology->framework == FRAMEWORK_AUTO ? FRAMEWORK_TENSORFLOW : topology->framework;
     plan->membership.keeps_tf_config = true;
 }
 
@@ -92,7 +94,7 @@ static bool is_every_interface(const char *host)
  * yet. */
 static char *settle_address(struct plan *plan, const struct options *options)
 {
-    bool alone = options->shape.nodes == 1 && plan->hosts;
+    bool alone = options->topology.nodes == 1 && plan->hosts;
     address_parse(options->listen ? options->listen : alone ? "127.0.0.1:0" : "*:0", &plan->bind);
     if (alone) {
         return NULL;
@@ -156,7 +158,7 @@ char *plan_make(struct plan *plan, struct options *options)
     plan->job_id = options->job_id ? options->job_id : scheduler->job_id;
     plan->run_dir = scheduler->run_name ? alloc_printf(RUN_DIRS "/%s", scheduler->run_name) : NULL;
     membership->job_id_given = options->job_id != NULL;
-    bool has_peers = options->shape.nodes > 1 || options->listen || !plan->hosts;
+    bool has_peers = options->topology.nodes > 1 || options->listen || !plan->hosts;
     membership->sends_settings = has_peers && !membership->job_id_given;
     membership->started_ms = clock_monotonic_ms();
     membership->job_id = plan->job_id ? plan->job_id : "";
@@ -166,10 +168,11 @@ char *plan_make(struct plan *plan, struct options *options)
         membership->host = scheduler->host; /* any will do that a recreated pod has too */
     }
     membership->quiet = scheduler->merges_output && membership->rank != 0;
-    membership->hint = !options->coordinator      ? ", on node 0"
-                       : options->shape.nodes > 1 ? "; `aimaster coordinator` starts one, or with "
-                                                    "--listen in place of --coordinator node 0 does"
-                                                  : "";
+    membership->hint = !options->coordinator ? ", on node 0"
+                       : options->topology.nodes > 1
+                           ? "; `aimaster coordinator` starts one, or with "
+                             "--listen in place of --coordinator node 0 does"
+                           : "";
     if (strlen(membership->job_id) > JOB_ID_MAX) {
         return alloc_printf("--job-id has at most %d bytes", JOB_ID_MAX);
     }

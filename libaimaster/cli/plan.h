@@ -15,7 +15,7 @@ struct plan {
     struct address address; /* of the coordinator; no host yet if only binding it will tell */
 };
 
-/* Also settles options->shape. Returns a new string if it fails. Either way, call plan_free. */
+/* Also settles options->topology. Returns a new string if it fails. Either way, call plan_free. */
 char *plan_make(struct plan *plan, struct options *options);
 void plan_free(struct plan *plan);
 

@@ -1,4 +1,4 @@
-/* From --role, -n and --framework to a job's shape. */
+/* From --role, -n and --framework to a job's topology. */
 #include "cli/roles.h"
 
 #include <string.h>
@@ -6,10 +6,10 @@
 #include "cli/values.h"
 #include "wire/message.h"
 
-static char *settle_framework(struct shape *shape)
+static char *settle_framework(struct topology *topology)
 {
     const struct role *decider = NULL;
-    ARRAY_EACH (named, shape->roles) {
+    ARRAY_EACH (named, topology->roles) {
         const struct role *role = role_find(named->name);
         if (role->framework && decider && strcmp(role->framework, decider->framework) != 0) {
             return alloc_printf("the roles %s and %s are of different frameworks; give --framework",
@@ -17,15 +17,15 @@ static char *settle_framework(struct shape *shape)
         }
         decider = role->framework ? role : decider;
     }
-    shape->framework = FRAMEWORK_PYTORCH + parse_choice(decider ? decider->framework : "pytorch",
-                                                        "pytorch|tensorflow|mxnet|paddle");
+    topology->framework = FRAMEWORK_PYTORCH + parse_choice(decider ? decider->framework : "pytorch",
+                                                           "pytorch|tensorflow|mxnet|paddle");
     return NULL;
 }
 
 /* Any name makes a role, but `cheif` is more likely a slip than a new one. */
-static char *find_misspelt_role(const struct shape *shape)
+static char *find_misspelt_role(const struct topology *topology)
 {
-    ARRAY_EACH (named, shape->roles) {
+    ARRAY_EACH (named, topology->roles) {
         bool known = strcmp(role_find(named->name)->name, named->name) == 0;
         for (const struct role *role = known_roles; role->name && !known; role++) {
             size_t distance = edit_distance(named->name, role->name);
@@ -39,35 +39,35 @@ static char *find_misspelt_role(const struct shape *shape)
 
 char *roles_settle(struct options *options)
 {
-    struct shape *shape = &options->shape;
-    if (options->processes && shape_count(shape, "worker")) {
+    struct topology *topology = &options->topology;
+    if (options->processes && topology_count(topology, "worker")) {
         return alloc_copy("--nproc-per-node and --role worker both give the number of workers");
     }
-    if (options->processes || shape->roles.count == 0) {
-        ARRAY_PUSH(shape->roles,
-                   (struct shape_role){
-                       "worker", shape->nodes * (options->processes ? options->processes : 1)});
+    if (options->processes || topology->roles.count == 0) {
+        ARRAY_PUSH(topology->roles,
+                   (struct topology_role){
+                       "worker", topology->nodes * (options->processes ? options->processes : 1)});
     }
-    char *error = find_misspelt_role(shape);
+    char *error = find_misspelt_role(topology);
     if (error) {
         return error;
     }
-    shape_sort(shape);
-    if (shape_count_duty(shape, DUTY_TRAIN) == 0) {
+    topology_sort(topology);
+    if (topology_count_duty(topology, DUTY_TRAIN) == 0) {
         return alloc_copy("no --role trains, so the job could never succeed; add --role worker=N");
     }
-    if (shape_count(shape, "chief") + shape_count(shape, "master") > 1) {
+    if (topology_count(topology, "chief") + topology_count(topology, "master") > 1) {
         return alloc_copy("a job has at most one chief or master (--role)");
     }
-    if (shape_size(shape) > shape->nodes * NODE_INSTANCES_MAX ||
-        shape_size(shape) > JOB_INSTANCES_MAX) {
+    if (topology_size(topology) > topology->nodes * NODE_INSTANCES_MAX ||
+        topology_size(topology) > JOB_INSTANCES_MAX) {
         return alloc_printf("a node runs at most %d instances, and a job %d (--role)",
                             NODE_INSTANCES_MAX, JOB_INSTANCES_MAX);
     }
-    if (shape_size(shape) < shape->nodes) {
+    if (topology_size(topology) < topology->nodes) {
         return alloc_printf(
             "the job has %d nodes and only %d instances; --role counts are for the whole job",
-            shape->nodes, shape_size(shape));
+            topology->nodes, topology_size(topology));
     }
-    return shape->framework == FRAMEWORK_AUTO ? settle_framework(shape) : NULL;
+    return topology->framework == FRAMEWORK_AUTO ? settle_framework(topology) : NULL;
 }

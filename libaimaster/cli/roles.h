@@ -2,5 +2,5 @@
 
 #include "cli/options.h"
 
-/* Completes options->shape, whose `nodes` is set. Returns a new string if it makes no job. */
+/* Completes options->topology, whose `nodes` is set. Returns a new string if it makes no job. */
 char *roles_settle(struct options *options);

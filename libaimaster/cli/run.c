@@ -100,7 +100,7 @@ static void announce_node_count(const struct options *options, const struct plan
 /* Whether an agent of this job may have run here before. Looking costs a scan of /proc. */
 static bool may_resume(const struct site *site)
 {
-    return site->run_dir.previous || site->options->shape.nodes > 1 || !site->plan->hosts ||
+    return site->run_dir.previous || site->options->topology.nodes > 1 || !site->plan->hosts ||
            site->plan->bind.port != 0;
 }
 
@@ -112,7 +112,7 @@ static int run_agent(struct site *site, const char *preload)
                                   .dial = site->dial,
                                   .keys = &site->keys,
                                   .command = options->operands.items,
-                                  .shape = &options->shape,
+                                  .topology = &options->topology,
                                   .membership = site->plan->membership,
                                   .run_dir = site->run_dir.path,
                                   .preload = preload,

@@ -64,7 +64,7 @@ static void forget(struct scheduler *scheduler)
 static void refuse_inside_another_job(struct scheduler *out)
 {
     bool local_tf_config =
-        out->shape.roles.count > 0 && out->host && address_host_is_loopback(out->host);
+        out->topology.roles.count > 0 && out->host && address_host_is_loopback(out->host);
     int nodes = local_tf_config ? 1 : out->nodes;
     nodes = nodes > 1 ? nodes : variable_count("GROUP_WORLD_SIZE");
     forget(out);
@@ -101,7 +101,7 @@ void scheduler_free(struct scheduler *scheduler)
     free(scheduler->job_id);
     free(scheduler->run_name);
     free(scheduler->node_name);
-    free(scheduler->shape.roles.items);
+    free(scheduler->topology.roles.items);
     free(scheduler->error);
     free(scheduler->count_error);
 }

@@ -3,20 +3,20 @@
 
 #include <stdbool.h>
 
-#include "policy/shape.h"
+#include "job/topology.h"
 
 /* Strings are new, and NULL if unknown. */
 struct scheduler {
-    const char *name;   /* as in "Slurm"; NULL if there is none */
-    int nodes;          /* 0 if unknown */
-    int rank;           /* -1 if unknown */
-    char *host;         /* node 0's */
-    int port;           /* for the coordinator, the same on every node; 0 for the default */
-    char *job_id;       /* the same on every node, and in a pod that is recreated */
-    char *run_name;     /* names a directory: the same on every node, and never used again */
-    char *node_name;    /* if the scheduler has a better one than the host's */
-    bool merges_output; /* all nodes write to one file */
-    struct shape shape; /* a TFJob's roles, sorted; `rank` is then its task's rank in them */
+    const char *name;         /* as in "Slurm"; NULL if there is none */
+    int nodes;                /* 0 if unknown */
+    int rank;                 /* -1 if unknown */
+    char *host;               /* node 0's */
+    int port;                 /* for the coordinator, the same on every node; 0 for the default */
+    char *job_id;             /* the same on every node, and in a pod that is recreated */
+    char *run_name;           /* names a directory: the same on every node, and never used again */
+    char *node_name;          /* if the scheduler has a better one than the host's */
+    bool merges_output;       /* all nodes write to one file */
+    struct topology topology; /* a TFJob's roles, sorted; `rank` is then its task's rank in them */
 
     /* Why no job can be formed from what it says. Ignored with --nnodes 1. */
     char *error;

@@ -15,7 +15,7 @@ static void listen_as_before(struct site *site, struct address *bound)
 {
     const struct options *options = site->options;
     struct address before;
-    if (bound->port == 0 && options->shape.nodes > 1 && options->run_dir &&
+    if (bound->port == 0 && options->topology.nodes > 1 && options->run_dir &&
         plan_read_address(options->run_dir, &before)) {
         struct address again = *bound;
         again.port = before.port;
@@ -31,7 +31,7 @@ static void listen_as_before(struct site *site, struct address *bound)
 static bool find_keys(struct site *site, bool agent, char **error)
 {
     if (!keys_find(&site->keys, site->run_dir.path, true, error) && agent &&
-        !site->options->listen && site->options->shape.nodes == 1 && site->plan->hosts &&
+        !site->options->listen && site->options->topology.nodes == 1 && site->plan->hosts &&
         access(site->keys.source, F_OK) != 0) {
         complain(0, alloc_printf("warning: %s; no command can reach this job", *error));
         keys_invent(&site->keys);
@@ -69,7 +69,7 @@ bool site_claim(struct site *site, bool agent, char **error)
     site->address = site->dial = plan->address;
     struct run_dir_claim claim = {.coordinator = plan->hosts,
                                   .agent = agent,
-                                  .shared = options->shape.nodes > 1 || options->spare};
+                                  .shared = options->topology.nodes > 1 || options->spare};
     claim.shared |= agent && (options->listen || options->coordinator) &&
                     options->nodes == 1; /* it may have spares */
     if ((plan->hosts && !open_ports(site, error)) ||
@@ -99,7 +99,7 @@ static int coordinate(struct site *site, const struct node_id *host, bool under_
         .keys = &site->keys,
         .job_id = host ? site->plan->membership.job_id : site->plan->job_id,
         .host = host,
-        .shape = host ? &options->shape : NULL,
+        .topology = host ? &options->topology : NULL,
         .command = host ? command_hash(options->operands.items) : 0,
         .host_command = site->plan->membership.sends_settings ? options->operands.items : NULL,
         .under_way = under_way});

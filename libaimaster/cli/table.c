@@ -9,9 +9,9 @@
 const struct option_row option_table[] = {
     {"--nproc-per-node", "-n", COMMAND_RUN, KIND_INSTANCES, AT(processes), "N", NULL,
      "Start N workers on each node (default: 1)"},
-    {"--role", NULL, COMMAND_RUN, KIND_ROLE, AT(shape), "NAME=COUNT", NULL,
+    {"--role", NULL, COMMAND_RUN, KIND_ROLE, AT(topology), "NAME=COUNT", NULL,
      "Start COUNT instances of a role in the whole job, such as ps=2; repeatable"},
-    {"--framework", NULL, COMMAND_RUN, KIND_CHOICE, AT(shape.framework),
+    {"--framework", NULL, COMMAND_RUN, KIND_CHOICE, AT(topology.framework),
      "auto|pytorch|tensorflow|mxnet|paddle|none", "auto",
      "Whose variables the instances get; auto goes by the roles, else pytorch"},
     {"--nnodes", NULL, COMMAND_RUN, KIND_NODES, AT(nodes), "N", NULL,

@@ -7,8 +7,6 @@
 #include "coordinator/internal.h"
 #include "wire/message.h"
 
-/* For agents to hear that the job has ended, or for the nodes to be signalled too. */
-#define FAREWELL_MS SECONDS(2)
 #define SWEEP_MS 250
 
 /* Each commit of a large job takes blocks of many megabytes. Fresh from the kernel, they would
@@ -19,7 +17,7 @@ static void finish(struct coordinator *self)
 {
     record_report(self);
     self->summary = announce_summary(self);
-    self->leave_ms = self->job->now_ms + FAREWELL_MS;
+    self->leave_ms = self->job->now_ms + SHUTDOWN_GRACE_MS;
     if (self->console) {
         console_say(self->console, "%s", self->summary);
     }
@@ -69,7 +67,7 @@ static void release_host(struct coordinator *self)
     if (host && self->summary && !self->host_released &&
         (self->job->now_ms >= self->leave_ms || !someone_awaits_the_end(self, false))) {
         self->host_released = true;
-        self->leave_ms = self->job->now_ms + FAREWELL_MS;
+        self->leave_ms = self->job->now_ms + SHUTDOWN_GRACE_MS;
         dispatch_finish(self, host, self->job->exit_code, self->summary);
     }
 }
@@ -182,7 +180,7 @@ static void on_signal(evutil_socket_t signal, short what, void *data)
     bool again = signal == SIGINT && self->signals_taken > 0;
     self->signals_taken++;
     if (signal == SIGTERM && self->job->seats.count > 1 && !self->summary) {
-        self->leave_ms = MIN(self->leave_ms, self->job->now_ms + FAREWELL_MS);
+        self->leave_ms = MIN(self->leave_ms, self->job->now_ms + SHUTDOWN_GRACE_MS);
     } else {
         char *why = alloc_printf("stopped by SIG%s", sigabbrev_np(signal));
         job_request_stop(self->job, again ? SIGKILL : signal, why);
@@ -330,7 +328,7 @@ int coordinator_run(const struct coordinator_config *config)
     mallopt(M_MMAP_THRESHOLD, LARGEST_REUSED_SIZE);
     mallopt(M_TRIM_THRESHOLD, 4 * LARGEST_REUSED_SIZE);
     struct coordinator self = coordinator_new(config);
-    self.job->expected_shape = config->shape;
+    self.job->expected_topology = config->topology;
     self.job->expected_command = config->command;
     admission_init(&self);
     char *error = restore(&self);

@@ -3,7 +3,7 @@
 
 #include "coordinator/monitor/monitor.h"
 #include "coordinator/run_dir.h"
-#include "policy/rules.h"
+#include "job/rules.h"
 #include "wire/token.h"
 
 struct coordinator_config {
@@ -17,8 +17,8 @@ struct coordinator_config {
 
     /* The agent whose child it is, or NULL. That one shows its messages and takes the signals. */
     const struct node_id *host;
-    const struct shape *shape; /* the host's, or NULL */
-    uint64_t command;          /* a hash of the host's, or 0 */
+    const struct topology *topology; /* the host's, or NULL */
+    uint64_t command;                /* a hash of the host's, or 0 */
     char *const *host_command; /* NULL unless the nodes' settings are compared with the host's */
     bool under_way;            /* the host's instances run, so only a whole journal will do */
 };

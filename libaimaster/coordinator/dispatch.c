@@ -66,7 +66,7 @@ static void send_orders(struct coordinator *self, const struct action *actions, 
         orders[message.n_orders] = order_of(job, &actions[message.n_orders]);
         message.orders[message.n_orders] = &orders[message.n_orders];
     }
-    size_t seats = actions->kind == ACTION_START ? shape_seats_addressed(&job->shape) : 0;
+    size_t seats = actions->kind == ACTION_START ? topology_slots_addressed(&job->topology) : 0;
     Wire__Endpoint *endpoints = alloc(seats * sizeof *endpoints);
     message.endpoints = alloc(seats * sizeof(Wire__Endpoint *));
     for (; message.n_endpoints < seats; message.n_endpoints++) {

@@ -23,11 +23,11 @@ static char *host_of_sender(const struct coordinator *self, const Wire__Endpoint
 struct node *intake_hello(struct coordinator *self, const struct node_id *from,
                           const Wire__Hello *hello, char **reason)
 {
-    struct shape shape = {.framework = (enum framework)hello->framework,
-                          .nodes = (int)hello->nodes};
+    struct topology topology = {.framework = (enum framework)hello->framework,
+                                .nodes = (int)hello->nodes};
     for (size_t i = 0; i < hello->n_roles; i++) {
-        ARRAY_PUSH(shape.roles, (struct shape_role){.count = (int)hello->roles[i]->count});
-        TEXT_COPY(shape.roles.items[i].name, hello->roles[i]->name);
+        ARRAY_PUSH(topology.roles, (struct topology_role){.count = (int)hello->roles[i]->count});
+        TEXT_COPY(topology.roles.items[i].name, hello->roles[i]->name);
     }
     ARRAY(struct holding) holdings = {0};
     for (size_t i = 0; i < hello->n_holdings; i++) {
@@ -44,7 +44,7 @@ struct node *intake_hello(struct coordinator *self, const struct node_id *from,
                                   .job_id_given = hello->job_id_given,
                                   .command = hello->command,
                                   .run_id = hello->run_id,
-                                  .shape = hello->n_roles > 0 ? &shape : NULL,
+                                  .topology = hello->n_roles > 0 ? &topology : NULL,
                                   .rank = hello->n_roles > 0 ? hello->rank : -1,
                                   .hosts = host && memcmp(host, from, sizeof *host) == 0,
                                   .signal = hello->signal,
@@ -58,7 +58,7 @@ struct node *intake_hello(struct coordinator *self, const struct node_id *from,
     struct node *node = job_join(self->job, &applicant, reason);
     free(applicant.endpoint.host);
     free(holdings.items);
-    free(shape.roles.items);
+    free(topology.roles.items);
     return node;
 }
 

@@ -10,13 +10,13 @@
 #include "base/thread.h"
 #include "coordinator/report.h"
 
-#define HEARTBEAT_MS 1000
-#define HEARTBEAT_MISSED_MS 3000
+#define TOUCH_MS 1000
+#define TOUCH_MISSED_MS 3000
 
 static void *beat(void *lock_path)
 {
     for (;;) {
-        poll(NULL, 0, HEARTBEAT_MS);
+        poll(NULL, 0, TOUCH_MS);
         utimensat(AT_FDCWD, lock_path, NULL, 0);
     }
     return NULL;
@@ -51,7 +51,7 @@ static uint64_t last_changes(const char *path)
 static bool has_heartbeat(const char *path)
 {
     uint64_t before = last_changes(path);
-    for (int waited_ms = 0; waited_ms < HEARTBEAT_MISSED_MS; waited_ms += TICK_MS) {
+    for (int waited_ms = 0; waited_ms < TOUCH_MISSED_MS; waited_ms += TICK_MS) {
         poll(NULL, 0, TICK_MS);
         if (last_changes(path) != before) {
             return true;

@@ -7,8 +7,6 @@
 #include "diagnosis/hang/hang.h"
 #include "wire/evidence.h"
 
-#define SURVEY_TIMEOUT_MS SECONDS(12)
-
 struct survey {
     struct survey *prev, *next;
     uint64_t id;
@@ -76,7 +74,7 @@ void survey_begin(struct coordinator *self, const struct action *action,
                                            [INCIDENT_NODE_LOST] = HANG_NO_PROGRESS};
     struct survey *survey = alloc(sizeof *survey);
     *survey = (struct survey){.id = ++self->survey_count,
-                              .deadline_ms = self->job->now_ms + SURVEY_TIMEOUT_MS,
+                              .deadline_ms = self->job->now_ms + STACKS_COORDINATOR_TIMEOUT_MS,
                               .client = client ? *client : (struct node_id){{0}},
                               .inquiry = action->id,
                               .kind = kinds[self->job->inquiry.kind]};

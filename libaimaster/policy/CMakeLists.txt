@@ -1,7 +1,6 @@
 add_library(policy STATIC check.c ending.c failure.c guest.c incident.c inquiry.c instance.c job.c
-            loss.c node.c pause.c rank.c restart.c role.c sample.c seat.c shape.c
-            silence.c straggler.c)
-target_link_libraries(policy PUBLIC base)
+            loss.c node.c pause.c rank.c restart.c sample.c seat.c silence.c straggler.c)
+target_link_libraries(policy PUBLIC job)
 
 protobuf_sources(journal generated)
 add_library(snapshot STATIC snapshot_read.c snapshot_write.c ${generated})

@@ -1,9 +1,6 @@
 /* Questions put to the agents, and how long the answers may take. */
 #include "policy/internal.h"
 
-/* Agents give up on stacks well before this, and the coordinator on agents. */
-#define COLLECT_TIMEOUT_MS SECONDS(15)
-
 void finding_free(struct finding *finding)
 {
     if (finding) {
@@ -24,7 +21,8 @@ void inquiry_open(struct job *job, enum inquiry_phase phase, enum incident_kind 
         .subject = subject,
         .id = job->inquiry.id + 1,
         .asked_ms = job->now_ms,
-        .deadline_ms = job->now_ms + (sampling ? job->rules->node_timeout_ms : COLLECT_TIMEOUT_MS),
+        .deadline_ms =
+            job->now_ms + (sampling ? job->rules->node_timeout_ms : STACKS_POLICY_TIMEOUT_MS),
     };
     job_push(job, (struct action){.kind = sampling ? ACTION_SAMPLE : ACTION_COLLECT,
                                   .instance = subject,

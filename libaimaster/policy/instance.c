@@ -92,10 +92,11 @@ void instance_free(struct instance *instance)
  * in memory. In a hash table of 100,000, each lookup would miss the cache several times. */
 struct instance *job_find(struct job *job, const char *name)
 {
-    struct place place;
+    struct assignment assignment;
     if (job->supervised) {
-        struct instance *instance =
-            shape_find(&job->shape, name, &place) ? job->instances.items[place.rank] : NULL;
+        struct instance *instance = topology_find(&job->topology, name, &assignment)
+                                        ? job->instances.items[assignment.rank]
+                                        : NULL;
         return instance && strcmp(instance->name, name) == 0 ? instance : NULL;
     }
     struct instance *instance;

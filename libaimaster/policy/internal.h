@@ -37,7 +37,7 @@ void nodes_free(struct job *job);
 char *node_title(const struct job *job, const struct node *node);
 
 /* seat.c */
-void seats_make(struct job *job, const struct shape *shape);
+void seats_make(struct job *job, const struct topology *topology);
 void seat_take(struct job *job, struct seat *seat, struct node *node);
 void seat_vacate(struct job *job, struct seat *seat);
 void seat_update(struct job *job, struct seat *seat); /* after any change in its node */

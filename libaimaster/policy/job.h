@@ -59,8 +59,8 @@ struct applicant {
     uint64_t command;   /* a hash */
     uint64_t run_id;    /* of the job that it has worked for, or 0 */
     struct endpoint endpoint;
-    const struct shape *shape; /* NULL if it starts nothing */
-    int rank;                  /* below shape->nodes; -1 for a spare */
+    const struct topology *topology; /* NULL if it starts nothing */
+    int rank;                        /* below topology->nodes; -1 for a spare */
     bool hosts;
     int signal;          /* that has told it to stop, or 0 */
     uint64_t last_event; /* what it has told so far was meant for a job that had it */
@@ -71,7 +71,7 @@ struct applicant {
 /* NULL if the job has never had that node, or has given it up. */
 struct node *job_find_node(struct job *job, const struct node_id *id);
 
-/* Takes a new node in. The first that supervises gives the job its shape, and the job
+/* Takes a new node in. The first that supervises gives the job its topology, and the job
  * starts once every seat is taken. NULL, with a new string in *reason, if it is refused.
  * Of a node that the job has, only the numbers of its attempts are taken. */
 struct node *job_join(struct job *job, const struct applicant *applicant, char **reason);

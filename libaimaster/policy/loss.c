@@ -3,9 +3,6 @@
 
 #include "policy/internal.h"
 
-/* A scheduler that stops a whole job reaches its nodes within this long of each other. */
-#define SIGNAL_SPREAD_MS SECONDS(2)
-
 /* With restart off, so many --node-timeouts pass before a node is lost that no other can vouch for.
  */
 #define UNWITNESSED_TIMEOUTS 10

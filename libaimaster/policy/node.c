@@ -108,14 +108,14 @@ void node_dismiss(struct job *job, const struct node *node, int exit_code, char 
                  .kind = ACTION_DISMISS, .node = node->id, .id = (uint64_t)exit_code, .text = why});
 }
 
-static char *other_shape(const struct job *job, const struct shape *shape)
+static char *other_topology(const struct job *job, const struct topology *topology)
 {
-    const struct shape *known = job->supervised ? &job->shape : job->expected_shape;
+    const struct topology *known = job->supervised ? &job->topology : job->expected_topology;
     if (!known) {
         return NULL;
     }
-    char *ours = shape_text(known);
-    char *theirs = shape_text(shape);
+    char *ours = topology_text(known);
+    char *theirs = topology_text(topology);
     char *reason =
         strcmp(ours, theirs) == 0
             ? NULL
@@ -142,7 +142,7 @@ static char *other_command(const struct job *job, const struct applicant *applic
 
 static char *objection(const struct job *job, const struct applicant *applicant)
 {
-    if (!applicant->shape) {
+    if (!applicant->topology) {
         return NULL;
     }
     const char *id = applicant->job_id;
@@ -156,7 +156,7 @@ static char *objection(const struct job *job, const struct applicant *applicant)
     if (!job->supervised && (job->instances.count > 0 || job_is_decided(job))) {
         return alloc_copy("it already has a job, which another launcher runs");
     }
-    char *reason = other_shape(job, applicant->shape);
+    char *reason = other_topology(job, applicant->topology);
     /* A scheduler's pods may differ, but its id is the same for each step and requeue. */
     bool may_differ = applicant->job_id_given ||
                       (*id && (!applicant->run_id || applicant->run_id == job->run_id));
@@ -193,7 +193,7 @@ static void catch_up(struct job *job, const struct node *node, const struct hold
 static void dismiss_left_over_nodes(struct job *job, const struct applicant *newcomer)
 {
     if (job->round > 0 || !job->run_id || job->expected_command || newcomer->run_id ||
-        newcomer->job_id_given || !newcomer->shape) {
+        newcomer->job_id_given || !newcomer->topology) {
         return;
     }
     struct node *node;
@@ -226,13 +226,13 @@ struct node *job_join(struct job *job, const struct applicant *applicant, char *
     struct node *node = alloc(sizeof *node);
     *node = (struct node){.id = applicant->id,
                           .logs = alloc_copy(applicant->logs),
-                          .supervises = applicant->shape != NULL,
+                          .supervises = applicant->topology != NULL,
                           .hosts = applicant->hosts,
                           .veteran = applicant->holding_count > 0,
                           .wanted = applicant->rank,
                           .command = applicant->command,
-                          .check = applicant->shape && job->rules->sanity_check ? CHECK_DUE
-                                                                                : CHECK_PASSED,
+                          .check = applicant->topology && job->rules->sanity_check ? CHECK_DUE
+                                                                                   : CHECK_PASSED,
                           .joined_ms = job->now_ms,
                           .heard_ms = job->now_ms,
                           .last_event = applicant->last_event};
@@ -250,7 +250,7 @@ struct node *job_join(struct job *job, const struct applicant *applicant, char *
     node_add(job, node);
     if (node->supervises && !job->supervised) {
         job->id = job->id ? job->id : alloc_copy(applicant->job_id);
-        seats_make(job, applicant->shape);
+        seats_make(job, applicant->topology);
         restart_from_nothing(job);
     }
     if (applicant->signal) {

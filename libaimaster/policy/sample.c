@@ -6,9 +6,6 @@
 #define BEAT_MS 500
 #define FIRST_BEAT_LEARNED 10
 
-/* Samples further apart than this mean that the agent was away. */
-#define WATCHED_MS SECONDS(3)
-
 static uint64_t ago(const struct job *job, uint64_t age_ms)
 {
     return job->now_ms - MIN(age_ms, job->now_ms);
@@ -21,7 +18,7 @@ static void learn_gap(struct job *job, const struct instance *instance, uint64_t
     bool sync = job->rules->mode == MODE_SYNC;
     uint64_t last_ms = sync ? job->progress_ms : instance->progress_ms;
     bool in_section = sync ? job->section_ms >= last_ms : instance->sample.section_ms > 0;
-    bool watched = job->now_ms - instance->sampled_ms <= WATCHED_MS;
+    bool watched = job->now_ms - instance->sampled_ms <= HEARTBEAT_GAP_MS;
     bool under_way = instance->sample.steps > 0 || instance->beats >= FIRST_BEAT_LEARNED;
     if (under_way && instance_trains(instance) && !in_section && watched && progress_ms > last_ms) {
         job->longest_gap_ms = MAX(job->longest_gap_ms, progress_ms - last_ms);

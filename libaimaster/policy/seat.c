@@ -14,22 +14,23 @@ bool node_is_unfit(const struct node *node)
     return node->hardware_faults >= UNFIT_HARDWARE_FAULTS || node->check == CHECK_FAILED;
 }
 
-void seats_make(struct job *job, const struct shape *shape)
+void seats_make(struct job *job, const struct topology *topology)
 {
     job->supervised = true;
-    job->shape = (struct shape){.framework = shape->framework, .nodes = shape->nodes};
-    for (int rank = 0; rank < shape->nodes; rank++) {
+    job->topology = (struct topology){.framework = topology->framework, .nodes = topology->nodes};
+    for (int rank = 0; rank < topology->nodes; rank++) {
         ARRAY_PUSH(job->seats, (struct seat){.rank = rank});
     }
     job->seats_unready = job->seats.count;
     job->vacancy_told_ms = job->now_ms;
     int rank = 0;
-    ARRAY_EACH (role, shape->roles) {
-        ARRAY_PUSH(job->shape.roles, *role);
+    ARRAY_EACH (role, topology->roles) {
+        ARRAY_PUSH(job->topology.roles, *role);
         for (int index = 0; index < role->count; index++) {
             struct instance *instance = job_add(job, role->name, index);
             instance->seat =
-                &job->seats.items[shape_seat(shape, &(struct place){role, index, rank++})];
+                &job->seats
+                     .items[topology_slot(topology, &(struct assignment){role, index, rank++})];
             ARRAY_PUSH(instance->seat->instances, instance);
         }
     }
@@ -44,7 +45,7 @@ void seats_free(struct job *job)
     }
     free(job->seats.items);
     free(job->bench.items);
-    free(job->shape.roles.items);
+    free(job->topology.roles.items);
 }
 
 static bool can_sit(const struct node *node)
@@ -151,7 +152,7 @@ struct node *seat_successor(const struct job *job, const struct seat *seat)
 /* The others of an Async job would dial the old host for ever. The fault has been paid for. */
 static void mend_addresses(struct job *job, const struct seat *seat)
 {
-    bool dialled = shape_seats_addressed(&job->shape) > 1 &&
+    bool dialled = topology_slots_addressed(&job->topology) > 1 &&
                    job->count[INSTANCE_RUNNING] + job->count[INSTANCE_STARTING] > 0;
     bool needed = false;
     ARRAY_EACH (instance, seat->instances) {

@@ -113,14 +113,14 @@ static bool read_node(const Journal__Node *from, struct job *job)
 
 static void read_seats(const Journal__Snapshot *from, struct job *job)
 {
-    struct shape shape = {.framework = (enum framework)from->framework,
-                          .nodes = (int)from->n_seats};
+    struct topology topology = {.framework = (enum framework)from->framework,
+                                .nodes = (int)from->n_seats};
     for (size_t i = 0; i < from->n_roles; i++) {
-        ARRAY_PUSH(shape.roles, (struct shape_role){.count = from->roles[i]->count});
-        TEXT_COPY(shape.roles.items[i].name, from->roles[i]->name);
+        ARRAY_PUSH(topology.roles, (struct topology_role){.count = from->roles[i]->count});
+        TEXT_COPY(topology.roles.items[i].name, from->roles[i]->name);
     }
-    seats_make(job, &shape);
-    free(shape.roles.items);
+    seats_make(job, &topology);
+    free(topology.roles.items);
     for (size_t i = 0; i < from->n_seats; i++) {
         TEXT_COPY(job->seats.items[i].name, from->seats[i]->name);
         read_endpoint(from->seats[i]->endpoint, &job->seats.items[i].endpoint);

@@ -106,8 +106,8 @@ static Journal__Count *write_count(struct obstack *arena, char *name, int count)
 
 static void write_lists(struct obstack *arena, const struct job *from, Journal__Snapshot *to)
 {
-    NEW_LIST(to->roles, from->shape.roles.count);
-    ARRAY_EACH (role, from->shape.roles) {
+    NEW_LIST(to->roles, from->topology.roles.count);
+    ARRAY_EACH (role, from->topology.roles) {
         to->roles[to->n_roles++] = write_count(arena, role->name, role->count);
     }
     NEW_LIST(to->tallies, HASH_COUNT(from->tallies));
@@ -179,7 +179,7 @@ struct bytes snapshot_of_job(const struct job *job)
     JOB_FIELDS;
     COPY(id);
     COPY(reason);
-    to->framework = job->shape.framework;
+    to->framework = job->topology.framework;
     to->next_delay_ms = job->backoff.next_delay_ms;
     to->start_ms = job->backoff.start_ms;
     write_lists(arena, job, to);

@@ -5,11 +5,12 @@
 
 #include "base/alloc.h"
 #include "diagnosis/stall.h"
-#include "policy/gpu_reading.h"
-#include "policy/node_id.h"
-#include "policy/role.h"
-#include "policy/rules.h"
-#include "policy/shape.h"
+#include "job/gpu_reading.h"
+#include "job/node_id.h"
+#include "job/retries.h"
+#include "job/role.h"
+#include "job/rules.h"
+#include "job/topology.h"
 
 enum job_status {
     JOB_CREATING,
@@ -34,9 +35,6 @@ enum instance_state {
 enum rank_state { RANK_RUNNING, RANK_SUCCEEDED, RANK_FAILED, RANK_STOPPED };
 enum incident_kind { INCIDENT_FAILURE, INCIDENT_HANG, INCIDENT_EXIT_HANG, INCIDENT_NODE_LOST };
 enum remedy { REMEDY_NONE, REMEDY_RESTART_JOB, REMEDY_RESTART_INSTANCE, REMEDY_FAIL_JOB };
-
-/* Whether a launcher that is not ours will start its ranks again. */
-enum retries { RETRIES_UNKNOWN, RETRIES_LEFT, RETRIES_SPENT };
 
 /* One process's bad end, or its uncaught error while it still lives. */
 struct fault {
@@ -294,10 +292,10 @@ struct job {
 
     char *id;        /* --job-id; NULL until it is known */
     uint64_t run_id; /* for TORCHELASTIC_RUN_ID; 0 until the job first starts */
-    struct shape shape;
+    struct topology topology;
     /* Set by the caller: those of the node that runs the coordinator, or NULL and 0. A node that
      * is left over from an earlier launch may say hello before it does. */
-    const struct shape *expected_shape;
+    const struct topology *expected_topology;
     uint64_t expected_command;
     struct node *nodes;
     uint64_t nodes_removed;

@@ -5,7 +5,7 @@
 
 #include "base/alloc.h"
 #include "coordinator/report.h"
-#include "policy/rules.h"
+#include "job/rules.h"
 #include "service/dlc.h"
 
 struct entry {

@@ -5,7 +5,7 @@
 
 #include "base/alloc.h"
 #include "base/text.h"
-#include "policy/rules.h"
+#include "job/rules.h"
 #include "service/dlc.h"
 #include "service/errand.h"
 

@@ -6,7 +6,7 @@
 #include "base/alloc.h"
 #include "base/clock.h"
 #include "base/text.h"
-#include "policy/rules.h"
+#include "job/rules.h"
 #include "service/dlc.h"
 #include "service/launch.h"
 #include "service/progress.h"

@@ -6,7 +6,7 @@
 #pragma once
 
 #include "aimaster.pb-c.h"
-#include "policy/node_id.h"
+#include "job/node_id.h"
 #include "wire/token.h"
 
 /* Reads the settings of this process, and the files as they are now. */

@@ -8,6 +8,7 @@
 #include <zmq.h>
 
 #include "base/alloc.h"
+#include "job/timeouts.h"
 #include "wire/message.h"
 #include "wire/watch.h"
 
@@ -17,8 +18,6 @@
 #define RECEIVE_QUEUE 64
 #define SCRATCH_SIZE (16 * 1024)
 
-/* After a partition, TCP's own back-off could keep a connection dead for minutes. */
-#define UNACKNOWLEDGED_MS 10000
 #define CONNECT_MS 3000
 
 /* A server hangs up on a key that it cannot read, as one that is dying does on anybody. */

@@ -5,7 +5,7 @@
 #include <event2/event.h>
 
 #include "aimaster.pb-c.h"
-#include "policy/node_id.h"
+#include "job/node_id.h"
 #include "wire/address.h"
 #include "wire/token.h"
 

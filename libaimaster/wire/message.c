@@ -5,9 +5,9 @@
 #include <string.h>
 
 #include "base/text.h"
-#include "policy/gpu_reading.h"
-#include "policy/rules.h"
-#include "policy/shape.h"
+#include "job/gpu_reading.h"
+#include "job/rules.h"
+#include "job/topology.h"
 #include "wire/address.h"
 
 #define ATTEMPTS_MAX (1 << 30)

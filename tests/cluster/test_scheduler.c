@@ -66,7 +66,7 @@ static void describe(FILE *text, const struct scheduler *found)
             fprintf(text, " %s %s", fields[i][0], fields[i][1]);
         }
     }
-    ARRAY_EACH (role, found->shape.roles) {
+    ARRAY_EACH (role, found->topology.roles) {
         fprintf(text, " %s=%d", role->name, role->count);
     }
 }

@@ -163,14 +163,14 @@ static void add_gpus(struct node *node)
     node_set_gpus(node, gpus, RANKS_A_NODE);
 }
 
-static void join(struct shape *shape, int ranks)
+static void join(struct topology *topology, int ranks)
 {
-    shape->nodes = (ranks + RANKS_A_NODE - 1) / RANKS_A_NODE;
-    ARRAY_PUSH(shape->roles, (struct shape_role){"worker", ranks});
-    for (int rank = 0; rank < shape->nodes; rank++) {
+    topology->nodes = (ranks + RANKS_A_NODE - 1) / RANKS_A_NODE;
+    ARRAY_PUSH(topology->roles, (struct topology_role){"worker", ranks});
+    for (int rank = 0; rank < topology->nodes; rank++) {
         char *name = alloc_printf("gpu-%04d", rank);
         struct applicant applicant = {
-            .name = name, .logs = "", .job_id = "", .shape = shape, .rank = rank};
+            .name = name, .logs = "", .job_id = "", .topology = topology, .rank = rank};
         memcpy(applicant.id.bytes, &rank, sizeof rank);
         add_gpus(job_join(job, &applicant, &(char *){NULL}));
         free(name);
@@ -280,7 +280,7 @@ int main(int argc, char **argv)
     frame.messages = json_array();
     config = (struct monitor_config){&serving, event_base_new(), job, &frame, &run_dir};
     monitor = monitor_new(&config);
-    join(&options.shape, (int)strtol(argv[2], NULL, 10));
+    join(&options.topology, (int)strtol(argv[2], NULL, 10));
     for (int i = 4; i < argc; i++) {
         act(argv[i]);
     }

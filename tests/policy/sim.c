@@ -248,14 +248,14 @@ struct sim *sim_start_preload(const char *flags)
     return sim;
 }
 
-static void join(struct sim *sim, const struct shape *shape)
+static void join(struct sim *sim, const struct topology *topology)
 {
     char *reason;
-    sim->node =
-        job_join(sim->job,
-                 &(struct applicant){
-                     .name = "node-a", .logs = "", .job_id = "", .shape = shape, .hosts = true},
-                 &reason);
+    sim->node = job_join(
+        sim->job,
+        &(struct applicant){
+            .name = "node-a", .logs = "", .job_id = "", .topology = topology, .hosts = true},
+        &reason);
     cr_assert_not_null(sim->node, "%s", reason);
 }
 
@@ -264,16 +264,16 @@ struct sim *sim_start(const char *roles_text, const char *flags)
     struct sim *sim = sim_start_preload(flags);
     struct words words = {0};
     split_words(roles_text, &words);
-    struct shape *shape = &sim->options.shape;
-    shape->nodes = 1;
+    struct topology *topology = &sim->options.topology;
+    topology->nodes = 1;
     ARRAY_EACH (word, words) {
         char *count = *word;
         const char *role = strsep(&count, "=");
-        ARRAY_PUSH(shape->roles, (struct shape_role){.count = (int)strtol(count, NULL, 10)});
-        TEXT_COPY(shape->roles.items[shape->roles.count - 1].name, role);
+        ARRAY_PUSH(topology->roles, (struct topology_role){.count = (int)strtol(count, NULL, 10)});
+        TEXT_COPY(topology->roles.items[topology->roles.count - 1].name, role);
     }
     words_free(&words);
-    join(sim, shape);
+    join(sim, topology);
     settle(sim);
     return sim;
 }

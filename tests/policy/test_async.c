@@ -26,12 +26,12 @@ Test(async, so_does_an_evaluator)
 
 static enum remedy remedy_for(const char *role, const char *flags, const struct diagnosis *error)
 {
-    char *shape = alloc_printf("%s=1 worker=1", role);
-    struct sim *sim = sim_start(shape, flags);
+    char *topology = alloc_printf("%s=1 worker=1", role);
+    struct sim *sim = sim_start(topology, flags);
     sim_exit(sim, sim_job(sim)->instances.items[0]->name, 1, error);
     enum remedy remedy = sim_job(sim)->incidents.items[0].remedy;
     sim_free(sim);
-    free(shape);
+    free(topology);
     return remedy;
 }
 

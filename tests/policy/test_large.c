@@ -10,15 +10,15 @@ static const struct rules rules = {.node_timeout_ms = SECONDS(30),
 /* One ps and `nodes` workers, all just told to start. */
 static struct job *start(int nodes)
 {
-    struct shape_role roles[] = {{.name = "ps", .count = 1}, {.name = "worker", .count = nodes}};
-    struct shape shape = {.roles = {roles, COUNT_OF(roles)}, .nodes = nodes};
+    struct topology_role roles[] = {{.name = "ps", .count = 1}, {.name = "worker", .count = nodes}};
+    struct topology topology = {.roles = {roles, COUNT_OF(roles)}, .nodes = nodes};
     struct job *job = job_new(&rules, "");
     for (int rank = 0; rank < nodes; rank++) {
         struct applicant applicant = {.id = {{'a', rank / 256, rank % 256}},
                                       .name = "node",
                                       .logs = "",
                                       .job_id = "",
-                                      .shape = &shape,
+                                      .topology = &topology,
                                       .rank = rank};
         cr_assert(job_join(job, &applicant, &(char *){NULL}));
     }

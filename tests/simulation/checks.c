@@ -253,7 +253,7 @@ static void check_training_is_done(void)
 {
     const struct options *options = &world.options;
     bool sync = options->rules.mode == MODE_SYNC;
-    int trainers = sync ? 1 : shape_count_duty(&options->shape, DUTY_TRAIN);
+    int trainers = sync ? 1 : topology_count_duty(&options->topology, DUTY_TRAIN);
     if (options->rules.max_failure_rate >= 0) {
         return;
     }

@@ -54,7 +54,7 @@ static void configure(struct machine *machine, int serial)
         .coordinator = {"coordinator", 1},
         .keys = &keys,
         .command = command,
-        .shape = &world.options.shape,
+        .topology = &world.options.topology,
         .membership = {.rank = machine->pod < world.scenario->nodes ? machine->pod : -1,
                        .job_id = "",
                        .name = machine->name,
@@ -65,14 +65,15 @@ static void configure(struct machine *machine, int serial)
         .start_coordinator = hosts ? headquarters_fork : NULL,
         .data = machine,
     };
-    machine->agent = (struct agent){
-        .config = &machine->config,
-        .base = &machine->loop,
-        .console = (struct console *)machine,
-        .gpus = (struct gpus *)machine,
-        .address = "coordinator:1",
-        .restart_timeout_ms = world.options.rules.restart_timeout_ms,
-        .ports = {.numbers = machine->ports, .count = addresses_port_count(&world.options.shape)}};
+    machine->agent =
+        (struct agent){.config = &machine->config,
+                       .base = &machine->loop,
+                       .console = (struct console *)machine,
+                       .gpus = (struct gpus *)machine,
+                       .address = "coordinator:1",
+                       .restart_timeout_ms = world.options.rules.restart_timeout_ms,
+                       .ports = {.numbers = machine->ports,
+                                 .count = addresses_port_count(&world.options.topology)}};
     for (size_t i = 0; i < COUNT_OF(machine->ports); i++) {
         machine->ports[i] = (uint32_t)(serial * COUNT_OF(machine->ports) + i);
     }

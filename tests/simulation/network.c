@@ -4,7 +4,6 @@
 #include "world.h"
 
 #define LOSSES_IN_A_ROW 2
-#define UNACKNOWLEDGED_MS SECONDS(10) /* a partition this long breaks a connection */
 #define REDIAL_MS SECONDS(1)
 
 struct parcel {

@@ -173,10 +173,10 @@ static void compare_lists(const struct job *one, const struct job *other)
         expect("tallies", strcmp(tally->key, copy->key) == 0 && tally->count == copy->count);
         copy = copy->hh.next;
     }
-    char *shapes[] = {shape_text(&one->shape), shape_text(&other->shape)};
-    expect_text("shape", shapes[0], shapes[1]);
-    free(shapes[0]);
-    free(shapes[1]);
+    char *topologies[] = {topology_text(&one->topology), topology_text(&other->topology)};
+    expect_text("shape", topologies[0], topologies[1]);
+    free(topologies[0]);
+    free(topologies[1]);
 }
 
 static void compare_jobs(struct job one, struct job other)
@@ -187,7 +187,7 @@ static void compare_jobs(struct job one, struct job other)
     SAME_COUNT(bench);
     SKIP(nodes);
     SKIP(tallies);
-    SKIP(shape);
+    SKIP(topology);
     SKIP(by_name);
     SAME_TEXT(id);
     SAME_TEXT(reason);
@@ -199,7 +199,7 @@ static void compare_jobs(struct job one, struct job other)
     SKIP(wall_ms);
     SKIP(actions);
     SKIP(changed);
-    SKIP(expected_shape);
+    SKIP(expected_topology);
     SKIP(expected_command);
     SKIP(nodes_removed);
     SKIP(vacancy_told_ms);

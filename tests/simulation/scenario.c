@@ -5,7 +5,7 @@
 #include <string.h>
 
 #include "base/alloc.h"
-#include "policy/rules.h"
+#include "job/rules.h"
 
 /* A healthy job's nodes are silent for at most this long at a time, and this far apart. */
 #define BRIEF_MS SECONDS(2)
@@ -39,7 +39,7 @@ static const struct {
     const char *roles;
     int nodes;
     int instances;
-} shapes[] = {
+} topologies[] = {
     {"--role worker=2", 1, 2},
     {"--role worker=2", 2, 2},
     {"--role worker=4", 2, 4},
@@ -181,9 +181,9 @@ static void make_storm(struct maker *maker)
 static void make_setting(struct maker *maker)
 {
     struct scenario *scenario = &maker->scenario;
-    int shape = pick(maker, 0, COUNT_OF(shapes) - 1);
-    maker->instances = shapes[shape].instances;
-    scenario->nodes = shapes[shape].nodes;
+    int topology = pick(maker, 0, COUNT_OF(topologies) - 1);
+    maker->instances = topologies[topology].instances;
+    scenario->nodes = topologies[topology].nodes;
     scenario->spares = pick(maker, 0, 2);
     scenario->hosted = chance(maker, 50);
     scenario->victims = chance(maker, 70);
@@ -194,7 +194,7 @@ static void make_setting(struct maker *maker)
     scenario->commit_ms = chance(maker, 80) ? 0 : 100;
     scenario->loss_percent = chance(maker, 60) ? 0 : (unsigned)pick(maker, 1, 10);
     scenario->duplicate_percent = chance(maker, 60) ? 0 : (unsigned)pick(maker, 1, 10);
-    add_flag(maker, "%s%s", shapes[shape].roles,
+    add_flag(maker, "%s%s", topologies[topology].roles,
              chance(maker, 35) ? " --job-execution-mode=Async" : "");
     add_flag(maker, " --enable-job-hang-detection --job-hang-interval=%d", pick(maker, 6, 15));
     add_flag(maker, " --job-startup-timeout=30 --job-exit-hang-interval=10");

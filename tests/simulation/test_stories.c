@@ -2,7 +2,7 @@
 #include <criterion/criterion.h>
 
 #include "base/alloc.h"
-#include "policy/rules.h"
+#include "job/rules.h"
 #include "scenario.h"
 
 #define TWO_WORKERS "--role worker=2 --enable-job-restart --node-timeout=8 --grace-period=3 "

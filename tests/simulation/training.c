@@ -56,10 +56,10 @@ static bool is_needed(enum duty duty)
  * server is a hang of its own. */
 static bool can_step(const struct life *life)
 {
-    const struct shape *shape = &world.options.shape;
+    const struct topology *topology = &world.options.topology;
     bool sync = world.options.rules.mode == MODE_SYNC;
-    int missing =
-        shape_count_duty(shape, DUTY_SERVE) + (sync ? shape_count_duty(shape, DUTY_TRAIN) : 0);
+    int missing = topology_count_duty(topology, DUTY_SERVE) +
+                  (sync ? topology_count_duty(topology, DUTY_TRAIN) : 0);
     ARRAY_EACH (peer, world.lives) {
         bool apart = peer->machine != life->machine && sync &&
                      world.now_ms < MAX(world.pods[peer->machine->pod].parted_until_ms,

@@ -93,10 +93,10 @@ static void read_flags(const char *flags)
         world_fail("flags: %s", world.options.error);
     }
     words_free(&words);
-    struct shape *shape = &world.options.shape;
-    shape->nodes = world.scenario->nodes;
-    shape->framework = shape->roles.count > 1 ? FRAMEWORK_TENSORFLOW : FRAMEWORK_PYTORCH;
-    shape_sort(shape);
+    struct topology *topology = &world.options.topology;
+    topology->nodes = world.scenario->nodes;
+    topology->framework = topology->roles.count > 1 ? FRAMEWORK_TENSORFLOW : FRAMEWORK_PYTORCH;
+    topology_sort(topology);
 }
 
 void world_begin(const struct scenario *scenario, FILE *trace, enum detail detail)

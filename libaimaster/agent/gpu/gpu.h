@@ -4,7 +4,7 @@
 #include <stdbool.h>
 #include <sys/types.h>
 
-#include "policy/gpu_reading.h"
+#include "job/gpu_reading.h"
 
 struct agent;
 struct gpus;

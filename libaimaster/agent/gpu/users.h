@@ -6,7 +6,7 @@
 #include <sys/types.h>
 
 #include "base/alloc.h"
-#include "policy/gpu_reading.h"
+#include "job/gpu_reading.h"
 
 struct agent;
 struct attempt;

@@ -41,7 +41,7 @@ static void set_host(struct scheduler *out, const char *host)
     out->job_id = trimmed(host, length);
 }
 
-static char *read_roles(json_t *cluster, struct shape *shape)
+static char *read_roles(json_t *cluster, struct topology *topology)
 {
     const char *name;
     json_t *addresses;
@@ -54,34 +54,34 @@ static char *read_roles(json_t *cluster, struct shape *shape)
         if (!role_name_is_valid(name)) {
             return alloc_copy("TF_CONFIG has a task type that cannot be the name of a role");
         }
-        struct shape_role role = {.count = (int)json_array_size(addresses)};
+        struct topology_role role = {.count = (int)json_array_size(addresses)};
         TEXT_COPY(role.name, name);
         if (role.count > 0) {
-            ARRAY_PUSH(shape->roles, role);
+            ARRAY_PUSH(topology->roles, role);
         }
     }
-    shape->framework = FRAMEWORK_TENSORFLOW;
-    shape_sort(shape);
+    topology->framework = FRAMEWORK_TENSORFLOW;
+    topology_sort(topology);
     return NULL;
 }
 
 static char *read_task(json_t *cluster, const char *type, int index, struct scheduler *out)
 {
     char *instance = alloc_printf("%s-%d", type, index);
-    struct place place;
-    bool listed = shape_find(&out->shape, instance, &place);
+    struct assignment assignment;
+    bool listed = topology_find(&out->topology, instance, &assignment);
     free(instance);
     if (!listed) {
         return alloc_printf("the task of TF_CONFIG, number %d, is not in its cluster", index);
     }
-    json_t *leaders = json_object_get(cluster, out->shape.roles.items[0].name);
+    json_t *leaders = json_object_get(cluster, out->topology.roles.items[0].name);
     const char *first = json_string_value(json_array_get(leaders, 0));
     struct address address;
     if (!first || !address_parse(first, &address)) {
         return alloc_copy("the first task in TF_CONFIG has no HOST:PORT");
     }
-    out->nodes = shape_size(&out->shape);
-    out->rank = place.rank;
+    out->nodes = topology_size(&out->topology);
+    out->rank = assignment.rank;
     set_host(out, address.host);
     return NULL;
 }
@@ -98,7 +98,7 @@ bool tfjob_read(struct scheduler *out)
                              "index", &index) == 0 &&
                  json_object_get(cluster, type);
     if (found) {
-        out->error = read_roles(cluster, &out->shape);
+        out->error = read_roles(cluster, &out->topology);
         out->error = out->error ? out->error : read_task(cluster, type, index, out);
     }
     json_decref(config);

@@ -18,6 +18,7 @@
 #include "base/self.h"
 #include "coordinator/monitor/lines.h"
 #include "coordinator/report.h"
+#include "job/timeouts.h"
 
 #define SOCKET_FD 3
 #define QUEUE_MAX 1000
@@ -26,7 +27,6 @@
 
 /* Once the coordinator has gone, the last event matters most: it waits its turn only so long. */
 #define LAST_TURN_MS 2000
-#define LAST_EVENTS_MS 5000
 
 struct hook {
     pid_t pid;
@@ -173,7 +173,8 @@ static void run_events(struct runner *runner)
         uint64_t now_ms = clock_monotonic_ms();
         bool closed = runner->closed_ms != NEVER;
         size_t queued = json_array_size(runner->queue);
-        if (closed && ((!busy && !queued) || now_ms >= runner->closed_ms + LAST_EVENTS_MS)) {
+        if (closed &&
+            ((!busy && !queued) || now_ms >= runner->closed_ms + ON_EVENT_EXIT_TIMEOUT_MS)) {
             return;
         }
         bool last_turn = closed && queued && now_ms >= runner->closed_ms + LAST_TURN_MS;
@@ -266,7 +267,7 @@ void hook_finish(struct hook *hook)
     }
     shutdown(hook->socket, SHUT_WR);
     /* With no event asked for, this waits for the other end to close. */
-    if (poll(&(struct pollfd){.fd = hook->socket}, 1, LAST_EVENTS_MS + 2000) > 0) {
+    if (poll(&(struct pollfd){.fd = hook->socket}, 1, ON_EVENT_EXIT_TIMEOUT_MS + 2000) > 0) {
         waitpid(hook->pid, NULL, 0);
     }
     close(hook->socket);

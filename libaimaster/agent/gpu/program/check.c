@@ -19,7 +19,7 @@
 #include "base/clock.h"
 #include "base/self.h"
 #include "base/text.h"
-#include "policy/gpu_reading.h"
+#include "job/gpu_reading.h"
 
 #define GIB (1024.0 * 1024 * 1024)
 #define SHM_PATH "/dev/shm"

@@ -10,7 +10,7 @@
 #include "agent/gpu/program/table.h"
 #include "base/alloc.h"
 #include "base/clock.h"
-#include "policy/gpu_reading.h"
+#include "job/gpu_reading.h"
 
 enum { PERIOD_MS = 1000, MOST_PROCESSES = 256 };
 

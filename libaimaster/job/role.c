@@ -1,4 +1,4 @@
-#include "policy/role.h"
+#include "job/role.h"
 
 #include <string.h>
 

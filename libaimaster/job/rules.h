@@ -6,9 +6,7 @@
 #include <stdint.h>
 
 #include "diagnosis/diagnosis.h"
-
-#define NEVER UINT64_MAX
-#define SECONDS(count) ((uint64_t)((count)*1000))
+#include "job/timeouts.h"
 
 #define EXIT_REFUSED 2
 
@@ -20,7 +18,7 @@ enum fault_policy { POLICY_DIAGNOSIS, POLICY_ON_FAILURE, POLICY_NEVER };
 enum success_policy { SUCCESS_ALL_WORKERS, SUCCESS_CHIEF };
 enum hang_signal { SIGNAL_STEPS = 1, SIGNAL_COLLECTIVES = 2, SIGNAL_OUTPUT = 4, SIGNAL_IO = 8 };
 
-/* The keys of a terminal stop the whole job. Any other signal to one node is its eviction. */
+/* Signals from the keyboard stop the whole job. Any other signal to one node is its eviction. */
 static inline bool signal_stops_job(int signal)
 {
     return signal == SIGINT || signal == SIGQUIT || signal == SIGKILL;
