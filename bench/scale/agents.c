@@ -29,7 +29,7 @@
 
 struct agent {
     struct fleet *fleet;
-    struct watch watch;
+    struct socket_watch watch;
     int rank;
     bool welcomed;
     bool running;
@@ -86,7 +86,7 @@ static void send_events(struct agent *agent, Wire__Event__Kind first, Wire__Even
         wire__event__init(event);
         event->kind = i % 2 ? second : first;
         event->instance = agent->names[i / 2];
-        event->token = (uint64_t)agent->attempt;
+        event->attempt_id = (uint64_t)agent->attempt;
         event->pid = 1000;
         event->rank = agent->rank * INSTANCES + (int)i / 2;
         event->exit_code = event->kind == WIRE__EVENT__KIND__EXITED ? 128 + SIGKILL : 0;
@@ -115,7 +115,7 @@ static void send_heartbeat(struct agent *agent)
         ranks[i].outside_us = 800000 + ranks[i].rank % 1000;
         wire__sample__init(listed[i] = &samples[i]);
         samples[i].instance = agent->names[i];
-        samples[i].token = (uint64_t)agent->attempt;
+        samples[i].attempt_id = (uint64_t)agent->attempt;
         samples[i].fresh = true;
         samples[i].steps = agent->steps;
         samples[i].cpu_ms = 1000 * agent->steps;
@@ -129,14 +129,14 @@ static void send_heartbeat(struct agent *agent)
 static void obey(struct agent *agent, const Wire__Order *order)
 {
     struct fleet *fleet = agent->fleet;
-    if (order->signal && agent->running && (int)order->token == agent->attempt) {
+    if (order->signal && agent->running && (int)order->attempt_id == agent->attempt) {
         agent->running = false;
         fleet->stopped_ms = clock_monotonic_ms();
         fleet->running--;
         send_events(agent, WIRE__EVENT__KIND__EXITED, WIRE__EVENT__KIND__GONE, false);
-    } else if (!order->signal && (int)order->token > agent->attempt) {
+    } else if (!order->signal && (int)order->attempt_id > agent->attempt) {
         agent->running = true;
-        agent->attempt = (int)order->token;
+        agent->attempt = (int)order->attempt_id;
         send_events(agent, WIRE__EVENT__KIND__STARTED, WIRE__EVENT__KIND__RANK_ATTACHED, false);
         if (++fleet->running == fleet->count) {
             printf("%llu %llu\n", (unsigned long long)fleet->stopped_ms,

@@ -45,11 +45,11 @@ bool addresses_read(struct addresses *out, const struct topology *topology,
     out->by_rank = size > 1 ? alloc((size_t)topology_size(topology) * sizeof *out->by_rank) : NULL;
     for (size_t seat = 0; size > 0 && seat < seats; seat++) {
         const Wire__Endpoint *endpoint = orders->endpoints[seat];
-        const uint32_t *port = endpoint->ports + orders->round % set_count(size) * size;
+        const uint32_t *port = endpoint->ports + orders->generation % set_count(size) * size;
         struct address address = {.port = (int)*port};
-        TEXT_COPY(address.host, topology->nodes == 1 ? "127.0.0.1"
-                                : *endpoint->host    ? endpoint->host
-                                                     : coordinator_host);
+        TEXT_COPY(address.host, topology->nodes == 1  ? "127.0.0.1"
+                                : *endpoint->hostname ? endpoint->hostname
+                                                      : coordinator_host);
         if (seat == 0) {
             out->master = address;
         }

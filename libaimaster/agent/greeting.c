@@ -13,18 +13,18 @@ static void send_hello(struct agent *agent, Wire__Hello *hello)
 
 static void send_with_holdings(struct agent *agent, Wire__Hello *hello)
 {
-    ARRAY(Wire__Holding *) holdings = {0};
+    ARRAY(Wire__Attempt *) holdings = {0};
     struct attempt *attempt;
     DL_FOREACH (agent->attempts, attempt) {
-        Wire__Holding *holding = alloc(sizeof *holding);
-        wire__holding__init(holding);
+        Wire__Attempt *holding = alloc(sizeof *holding);
+        wire__attempt__init(holding);
         holding->instance = attempt->instance;
-        holding->token = attempt->token;
+        holding->attempt_id = attempt->token;
         holding->gone = attempt->gone;
         ARRAY_PUSH(holdings, holding);
     }
-    hello->holdings = holdings.items;
-    hello->n_holdings = holdings.count;
+    hello->attempts = holdings.items;
+    hello->n_attempts = holdings.count;
     send_hello(agent, hello);
     ARRAY_EACH (holding, holdings) {
         free(*holding);
@@ -51,7 +51,7 @@ void greeting_send(struct agent *agent)
         wire->count = (uint32_t)role->count;
     }
     Wire__Endpoint endpoint = WIRE__ENDPOINT__INIT;
-    endpoint.host = (char *)config->membership.host;
+    endpoint.hostname = (char *)config->membership.host;
     endpoint.ports = agent->ports.numbers;
     endpoint.n_ports = agent->ports.count;
     hello.roles = listed;
@@ -121,10 +121,10 @@ void greeting_welcomed(struct agent *agent, const Wire__Welcome *welcome)
         greeting_say_where(agent); /* any other may yet be refused, for its rank */
     }
     if (!agent->linked) {
-        members_announce_again(agent, agent->outbox.received, welcome->stranger);
+        members_announce_again(agent, agent->outbox.received, welcome->was_unknown);
     }
-    outbox_take_receipt(&agent->outbox, welcome->receipt);
-    agent->finished &= !welcome->stranger;
+    outbox_take_ack(&agent->outbox, welcome->ack);
+    agent->finished &= !welcome->was_unknown;
     agent->welcomed = agent->linked = true;
     free(agent->refusal);
     agent->refusal = NULL;

@@ -98,7 +98,7 @@ static void wait_for_orders(struct agent *agent, uint64_t unheard_ms)
         agent_exit(agent, 1);
     } else if (unheard_ms >= NO_ANSWER_MS && !agent->welcomed && !agent->waiting_told) {
         agent->waiting_told = true;
-        const char *flaw = address_flaw(&agent->config->dial);
+        const char *flaw = address_error(&agent->config->dial);
         console_say(agent->console, "waiting for the coordinator at %s%s%s%s", agent->address,
                     agent->config->membership.hint, flaw ? "; " : "", flaw ? flaw : "");
     }

@@ -40,7 +40,7 @@ void link_send_event(struct attempt *attempt, Wire__Event *event, const struct d
         event->diagnosis = &wire;
     }
     event->instance = attempt->instance;
-    event->token = attempt->token;
+    event->attempt_id = attempt->token;
     event->stop = attempt->ordered;
     link_post(attempt->agent, event);
     event->diagnosis = NULL;
@@ -160,8 +160,8 @@ static void obey(struct agent *agent, const Wire__Message *message)
         agent->linked = false;
         greeting_send(agent);
         break;
-    case WIRE__MESSAGE__BODY_RECEIPT:
-        outbox_take_receipt(&agent->outbox, message->receipt);
+    case WIRE__MESSAGE__BODY_ACK:
+        outbox_take_ack(&agent->outbox, message->ack);
         link_flush(agent);
         break;
     case WIRE__MESSAGE__BODY_ORDERS:
@@ -180,8 +180,8 @@ static void obey(struct agent *agent, const Wire__Message *message)
             gpus_check(agent->gpus);
         }
         break;
-    case WIRE__MESSAGE__BODY_QUOTE:
-        send_excerpt(agent, message->quote);
+    case WIRE__MESSAGE__BODY_SEND_EXCERPT:
+        send_excerpt(agent, message->send_excerpt);
         break;
     case WIRE__MESSAGE__BODY_NOTICE:
         if (!agent->config->membership.quiet) {
@@ -201,7 +201,7 @@ static void on_message(void *data, const struct node_id *from, const Wire__Messa
         return;
     }
     if (message->body_case == WIRE__MESSAGE__BODY_REFUSAL) {
-        greeting_refused(agent, message->refusal->token, message->refusal->reason);
+        greeting_refused(agent, message->refusal->attempt_id, message->refusal->reason);
         return;
     }
     if (message->version != WIRE_VERSION) {
@@ -217,7 +217,7 @@ static void on_message(void *data, const struct node_id *from, const Wire__Messa
     }
 }
 
-static void on_news(void *data, enum channel_news news)
+static void on_news(void *data, enum channel_event news)
 {
     struct agent *agent = data;
     if (agent->orphaned) {

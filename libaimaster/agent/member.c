@@ -118,18 +118,19 @@ static void announce(struct member *member)
             NULL);
         return;
     }
-    Wire__Guest guest = WIRE__GUEST__INIT;
+    Wire__ExternalRank guest = WIRE__EXTERNAL_RANK__INIT;
     guest.role = (char *)identity->role;
     guest.index = (uint32_t)identity->index;
     guest.rank = (uint32_t)identity->rank;
     guest.pid = member->process.pid;
-    guest.token = attempt->token;
+    guest.attempt_id = attempt->token;
     guest.trainers = (uint32_t)identity->trainers;
-    guest.retries = (Wire__Guest__Retries)identity->retries;
+    guest.retries = (Wire__ExternalRank__Retries)identity->retries;
     guest.again = member->known_before;
     guest.ended = member->known_before && member->ended;
-    link_send_event(attempt, WIRE_EVENT(GUEST, .guest = &guest, .time_ms = member->attached_ms),
-                    NULL);
+    link_send_event(
+        attempt, WIRE_EVENT(EXTERNAL_RANK, .external_rank = &guest, .time_ms = member->attached_ms),
+        NULL);
     member->announcement = outbox_last(&attempt->agent->outbox);
 }
 

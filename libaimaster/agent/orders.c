@@ -17,7 +17,7 @@ static bool is_new(struct agent *agent, const Wire__Order *order, struct assignm
     const struct attempt *earlier = last_attempt(agent, order->instance);
     return agent->config->command &&
            topology_find(agent->config->topology, order->instance, assignment) &&
-           (!earlier || (earlier->gone && earlier->token < order->token));
+           (!earlier || (earlier->gone && earlier->token < order->attempt_id));
 }
 
 /* The order to start it was lost, or crossed one to stop. */
@@ -27,7 +27,7 @@ static void end_unborn(struct agent *agent, const Wire__Order *order)
     if (earlier) {
         attempt_free(earlier);
     }
-    attempt_declare_gone(attempt_new(agent, TENURE_OWN, order->instance, order->token));
+    attempt_declare_gone(attempt_new(agent, TENURE_OWN, order->instance, order->attempt_id));
 }
 
 static void start(struct agent *agent, const Wire__Order *order, struct assignment assignment,
@@ -35,14 +35,14 @@ static void start(struct agent *agent, const Wire__Order *order, struct assignme
 {
     const struct agent_config *config = agent->config;
     struct attempt *earlier = last_attempt(agent, order->instance);
-    struct attempt *attempt = attempt_new(agent, TENURE_OWN, order->instance, order->token);
+    struct attempt *attempt = attempt_new(agent, TENURE_OWN, order->instance, order->attempt_id);
     greeting_say_where(agent);
     attempt->default_rank = assignment.rank;
     attempt->environment = environment_build(&(struct environment_order){
         .topology = config->topology,
         .assignment = assignment,
         .instance = attempt->instance,
-        .attempt = (unsigned)order->token,
+        .attempt = (unsigned)order->attempt_id,
         .max_restarts = agent->max_job_restarts,
         .addresses = addresses,
         .run_id = agent->run_id,
@@ -58,10 +58,10 @@ static void start(struct agent *agent, const Wire__Order *order, struct assignme
 
 static void stop(struct agent *agent, const Wire__Order *order)
 {
-    struct attempt *attempt = attempt_find(agent, order->instance, order->token);
+    struct attempt *attempt = attempt_find(agent, order->instance, order->attempt_id);
     if (attempt) {
         attach_accept(agent);
-        attempt = attempt_find(agent, order->instance, order->token);
+        attempt = attempt_find(agent, order->instance, order->attempt_id);
     }
     if (attempt) {
         attempt->ordered = order->with_job ? WIRE__STOP__WITH_JOB : WIRE__STOP__ALONE;

@@ -58,18 +58,17 @@ static void drop_first(struct outbox *outbox, size_t count)
     outbox->kept += count;
 }
 
-void outbox_take_receipt(struct outbox *outbox, const Wire__Receipt *receipt)
+void outbox_take_ack(struct outbox *outbox, const Wire__Ack *ack)
 {
     /* A journal from a backup is behind what was kept, so the numbers go back to meet it. */
-    bool behind = receipt->received < outbox->kept;
+    bool behind = ack->received < outbox->kept;
     if (behind) {
-        outbox->kept = receipt->received;
+        outbox->kept = ack->received;
     }
-    outbox->received = MIN(receipt->received, outbox_last(outbox));
-    uint64_t kept = MIN(receipt->kept, outbox->received);
+    outbox->received = MIN(ack->received, outbox_last(outbox));
+    uint64_t kept = MIN(ack->kept, outbox->received);
     drop_first(outbox, kept > outbox->kept ? kept - outbox->kept : 0);
-    outbox->sent =
-        receipt->resend || behind ? outbox->received : MAX(outbox->sent, outbox->received);
+    outbox->sent = ack->resend || behind ? outbox->received : MAX(outbox->sent, outbox->received);
 }
 
 void outbox_free(struct outbox *outbox)

@@ -18,5 +18,5 @@ uint64_t outbox_last(const struct outbox *outbox);
 bool outbox_put(struct outbox *outbox, const Wire__Event *event);
 
 void outbox_flush(struct outbox *outbox, struct channel *channel, uint64_t now_ms);
-void outbox_take_receipt(struct outbox *outbox, const Wire__Receipt *receipt);
+void outbox_take_ack(struct outbox *outbox, const Wire__Ack *ack);
 void outbox_free(struct outbox *outbox);

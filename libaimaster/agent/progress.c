@@ -169,7 +169,7 @@ Wire__Sample *progress_sample(struct attempt *attempt)
     Wire__Sample *sample = alloc(sizeof *sample);
     wire__sample__init(sample);
     sample->instance = attempt->instance;
-    sample->token = attempt->token;
+    sample->attempt_id = attempt->token;
     sample->fresh = progress->fresh;
     sample->idle_ms = now_ms - progress->any_ms;
     sample->step_idle_ms = now_ms - progress->step_ms;
@@ -180,7 +180,7 @@ Wire__Sample *progress_sample(struct attempt *attempt)
     sample->section = alloc_printf("%.*s", PAGE_SECTION_NAME_SIZE - 1, allowance.section);
     sample->serving = allowance.serving;
     sample->finished = allowance.finished;
-    sample->guest = attempt->tenure == TENURE_GUEST;
+    sample->external = attempt->tenure == TENURE_GUEST;
     sample->stopping = attempt->stopping;
     sample->killing = attempt->killing;
     sample->cpu_ms = progress->cpu_ms;

@@ -46,7 +46,7 @@ static void on_message(void *data, const struct node_id *from, const Wire__Messa
 }
 
 /* A coordinator that died and came back has forgotten the question, but may have acted on it. */
-static void on_news(void *data, enum channel_news news)
+static void on_news(void *data, enum channel_event news)
 {
     struct call *call = data;
     if (news == CHANNEL_CONNECTED &&

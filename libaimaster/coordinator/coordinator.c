@@ -154,7 +154,7 @@ static void on_message(void *data, const struct node_id *from, const Wire__Messa
     end_turn(self);
 }
 
-static void on_news(void *data, enum channel_news news)
+static void on_news(void *data, enum channel_event news)
 {
     struct coordinator *self = data;
     bool listened_to = !self->config->host || session_find(self, self->config->host);

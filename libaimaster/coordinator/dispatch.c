@@ -42,7 +42,7 @@ static Wire__Order order_of(const struct job *job, const struct action *action)
 {
     Wire__Order order = WIRE__ORDER__INIT;
     order.instance = action->instance->name;
-    order.token = action->id;
+    order.attempt_id = action->id;
     order.signal = action->signal;
     order.grace_ms = action->grace_ms;
     order.with_job = job->outcome == JOB_STOPPED;
@@ -57,7 +57,7 @@ static void send_orders(struct coordinator *self, const struct action *actions, 
     Wire__Orders message = WIRE__ORDERS__INIT;
     Wire__Order *orders = alloc(count * sizeof *orders);
     message.orders = alloc(count * sizeof(Wire__Order *));
-    message.round = job->round;
+    message.generation = job->round;
     message.run_id = job->run_id;
     for (; message.n_orders < count; message.n_orders++) {
         if (!was_given_before(&actions[message.n_orders])) {
@@ -74,7 +74,7 @@ static void send_orders(struct coordinator *self, const struct action *actions, 
         Wire__Endpoint *wire = message.endpoints[message.n_endpoints] =
             &endpoints[message.n_endpoints];
         wire__endpoint__init(wire);
-        wire->host = endpoint->host;
+        wire->hostname = endpoint->host;
         wire->ports = endpoint->ports.items;
         wire->n_ports = endpoint->ports.count;
     }
@@ -101,7 +101,8 @@ static void ask_for_excerpt(struct coordinator *self, size_t index)
         Wire__Request request = WIRE__REQUEST__INIT;
         request.id = index + 1;
         request.instance = (char *)culprit->name;
-        channel_send(self->channel, &culprit->host->id, WIRE_MESSAGE(QUOTE, quote, &request));
+        channel_send(self->channel, &culprit->host->id,
+                     WIRE_MESSAGE(SEND_EXCERPT, send_excerpt, &request));
     }
 }
 

@@ -8,8 +8,8 @@
 /* A new string. A node on our own machine is reached as we are, which each peer knows best. */
 static char *host_of_sender(const struct coordinator *self, const Wire__Endpoint *endpoint)
 {
-    if (*endpoint->host) {
-        return alloc_copy(endpoint->host);
+    if (*endpoint->hostname) {
+        return alloc_copy(endpoint->hostname);
     }
     const char *seen = channel_sender(self->channel);
     seen += strncmp(seen, "::ffff:", strlen("::ffff:")) == 0 ? strlen("::ffff:") : 0;
@@ -30,11 +30,11 @@ struct node *intake_hello(struct coordinator *self, const struct node_id *from,
         TEXT_COPY(topology.roles.items[i].name, hello->roles[i]->name);
     }
     ARRAY(struct holding) holdings = {0};
-    for (size_t i = 0; i < hello->n_holdings; i++) {
-        const Wire__Holding *held = hello->holdings[i];
-        ARRAY_PUSH(
-            holdings,
-            (struct holding){.instance = held->instance, .token = held->token, .gone = held->gone});
+    for (size_t i = 0; i < hello->n_attempts; i++) {
+        const Wire__Attempt *held = hello->attempts[i];
+        ARRAY_PUSH(holdings, (struct holding){.instance = held->instance,
+                                              .token = held->attempt_id,
+                                              .gone = held->gone});
     }
     const struct node_id *host = self->config->host;
     struct applicant applicant = {.id = *from,
@@ -64,7 +64,7 @@ struct node *intake_hello(struct coordinator *self, const struct node_id *from,
 
 static void on_sample(struct job *job, const struct node *node, const Wire__Sample *wire)
 {
-    struct instance *instance = job_find_attempt(job, wire->instance, wire->token);
+    struct instance *instance = job_find_attempt(job, wire->instance, wire->attempt_id);
     if (!instance) {
         return;
     }
@@ -103,12 +103,12 @@ void intake_heartbeat(struct coordinator *self, struct node *node, const Wire__H
     ARRAY(struct holding) holdings = {0};
     for (size_t i = 0; i < heartbeat->n_samples; i++) {
         const Wire__Sample *sample = heartbeat->samples[i];
-        if (sample->guest == self->job->supervised) {
+        if (sample->external == self->job->supervised) {
             continue; /* it is not of this job, and is left alone */
         }
         on_sample(self->job, node, sample);
         ARRAY_PUSH(holdings, (struct holding){.instance = sample->instance,
-                                              .token = sample->token,
+                                              .token = sample->attempt_id,
                                               .stopping = sample->stopping,
                                               .killing = sample->killing});
     }
@@ -123,13 +123,13 @@ void intake_heartbeat(struct coordinator *self, struct node *node, const Wire__H
     node_set_gpus(node, readings, heartbeat->n_gpus);
 }
 
-static void on_guest(struct coordinator *self, struct node *node, const Wire__Guest *wire)
+static void on_guest(struct coordinator *self, struct node *node, const Wire__ExternalRank *wire)
 {
     struct guest guest = {.role = wire->role,
                           .index = (int)wire->index,
                           .rank = (int)wire->rank,
                           .pid = wire->pid,
-                          .token = wire->token,
+                          .token = wire->attempt_id,
                           .trainers = wire->trainers,
                           .retries = (enum retries)wire->retries,
                           .again = wire->again,
@@ -140,12 +140,12 @@ static void on_guest(struct coordinator *self, struct node *node, const Wire__Gu
     case GUEST_ADMITTED:
         break;
     case GUEST_REFUSED:
-        session_refuse(self, &node->id, wire->token, reason);
+        session_refuse(self, &node->id, wire->attempt_id, reason);
         break;
     case GUEST_ENDED: {
         Wire__Order order = WIRE__ORDER__INIT;
         order.instance = alloc_printf("%s-%u", wire->role, wire->index);
-        order.token = wire->token;
+        order.attempt_id = wire->attempt_id;
         order.signal = SIGKILL;
         order.reason = reason;
         record_decision(self);
@@ -161,7 +161,7 @@ static void on_attempts_event(struct coordinator *self, const struct node *node,
                               const Wire__Event *event)
 {
     struct job *job = self->job;
-    struct instance *instance = job_find_attempt(job, event->instance, event->token);
+    struct instance *instance = job_find_attempt(job, event->instance, event->attempt_id);
     if (!instance || (node->supervises && instance->host != node)) {
         return;
     }
@@ -202,8 +202,8 @@ static void on_attempts_event(struct coordinator *self, const struct node *node,
 void intake_event(struct coordinator *self, struct node *node, const Wire__Event *event)
 {
     switch (event->kind) {
-    case WIRE__EVENT__KIND__GUEST:
-        on_guest(self, node, event->guest);
+    case WIRE__EVENT__KIND__EXTERNAL_RANK:
+        on_guest(self, node, event->external_rank);
         break;
     case WIRE__EVENT__KIND__SAMPLED:
         on_sample(self->job, node, event->sample);

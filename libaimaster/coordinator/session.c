@@ -22,26 +22,25 @@ void session_refuse(struct coordinator *self, const struct node_id *to, uint64_t
                     const char *reason)
 {
     Wire__Refusal refusal = WIRE__REFUSAL__INIT;
-    refusal.token = token;
+    refusal.attempt_id = token;
     refusal.reason = (char *)reason;
     channel_send(self->channel, to, WIRE_MESSAGE(REFUSAL, refusal, &refusal));
 }
 
-static Wire__Receipt receipt_for(const struct session *session, const struct node *node,
-                                 bool resend)
+static Wire__Ack receipt_for(const struct session *session, const struct node *node, bool resend)
 {
-    Wire__Receipt receipt = WIRE__RECEIPT__INIT;
-    receipt.received = node->last_event;
-    receipt.kept = session->kept_event;
-    receipt.resend = resend;
-    return receipt;
+    Wire__Ack ack = WIRE__ACK__INIT;
+    ack.received = node->last_event;
+    ack.kept = session->kept_event;
+    ack.resend = resend;
+    return ack;
 }
 
 static void send_receipt(struct coordinator *self, const struct session *session,
                          const struct node *node, bool resend)
 {
-    Wire__Receipt receipt = receipt_for(session, node, resend);
-    channel_send(self->channel, &node->id, WIRE_MESSAGE(RECEIPT, receipt, &receipt));
+    Wire__Ack ack = receipt_for(session, node, resend);
+    channel_send(self->channel, &node->id, WIRE_MESSAGE(ACK, ack, &ack));
 }
 
 static void owe_receipt(struct coordinator *self, struct session *session)
@@ -89,9 +88,9 @@ static void welcome(struct coordinator *self, const struct session *session,
     message.restart_timeout_ms = rules->restart_timeout_ms;
     message.node_timeout_ms = rules->node_timeout_ms;
     message.max_job_restarts = rules->job_restart ? (uint32_t)rules->max_job_restarts : 0;
-    Wire__Receipt receipt = receipt_for(session, node, true);
-    message.receipt = &receipt;
-    message.stranger = stranger;
+    Wire__Ack ack = receipt_for(session, node, true);
+    message.ack = &ack;
+    message.was_unknown = stranger;
     message.settings = self->admission.settings;
     channel_send(self->channel, &node->id, WIRE_MESSAGE(WELCOME, welcome, &message));
 }

@@ -55,7 +55,7 @@ bool address_host_is_loopback(const char *host)
            strcmp(host, "[::1]") == 0;
 }
 
-const char *address_flaw(const struct address *address)
+const char *address_error(const struct address *address)
 {
     struct addrinfo *places;
     if (address->host[0] == '[') {

@@ -18,7 +18,7 @@ bool address_host_is_valid(const char *host);
 bool address_host_is_loopback(const char *host);
 
 /* Why it cannot be dialled at present, or NULL. It may wait for a name server. */
-const char *address_flaw(const struct address *address);
+const char *address_error(const struct address *address);
 
 /* A new string. */
 char *address_text(const struct address *address);

@@ -41,10 +41,10 @@ struct letter {
 struct channel {
     struct channel_owner owner;
     void *context;
-    struct watch main;
-    struct watch monitor;
-    struct watch gate; /* the ZAP handler */
-    char *endpoint;    /* NULL if it serves */
+    struct socket_watch main;
+    struct socket_watch monitor;
+    struct socket_watch gate; /* the ZAP handler */
+    char *endpoint;           /* NULL if it serves */
     struct event *redial;
     int hang_ups;
     bool file_limit_told;
@@ -53,7 +53,7 @@ struct channel {
     ARRAY(struct letter) held;
 };
 
-static void tell(const struct channel *channel, enum channel_news news)
+static void tell(const struct channel *channel, enum channel_event news)
 {
     channel->owner.on_news(channel->owner.data, news);
 }

@@ -9,7 +9,7 @@
 #include "wire/address.h"
 #include "wire/token.h"
 
-enum channel_news {
+enum channel_event {
     CHANNEL_CONNECTED,
     CHANNEL_BROKEN,
     CHANNEL_REJECTED, /* if we connected, see channel_rejection; else some peer's keys differ */
@@ -25,7 +25,7 @@ struct channel_owner {
     /* The message has passed message_is_valid, unless its version is another.
      * `from` is NULL on a channel that connected. */
     void (*on_message)(void *data, const struct node_id *from, const Wire__Message *message);
-    void (*on_news)(void *data, enum channel_news news);
+    void (*on_news)(void *data, enum channel_event news);
 };
 
 struct channel;

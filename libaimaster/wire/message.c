@@ -27,7 +27,7 @@ static bool ends_a_process(int signal)
 static bool endpoint_is_valid(const Wire__Endpoint *endpoint)
 {
     bool valid = endpoint->n_ports <= ENDPOINT_PORTS_MAX &&
-                 (!*endpoint->host || address_host_is_valid(endpoint->host));
+                 (!*endpoint->hostname || address_host_is_valid(endpoint->hostname));
     for (size_t i = 0; valid && i < endpoint->n_ports; i++) {
         valid = endpoint->ports[i] <= UINT16_MAX;
     }
@@ -65,11 +65,11 @@ static bool settings_are_valid(const Wire__Settings *settings)
 static bool hello_is_valid(const Wire__Hello *hello)
 {
     if (hello->n_roles == 0) {
-        return hello->n_holdings == 0 && hello->signal == 0 && !hello->endpoint && !*hello->logs &&
+        return hello->n_attempts == 0 && hello->signal == 0 && !hello->endpoint && !*hello->logs &&
                !hello->settings;
     }
-    for (size_t i = 0; i < hello->n_holdings; i++) {
-        if (hello->holdings[i]->token >= ATTEMPTS_MAX) {
+    for (size_t i = 0; i < hello->n_attempts; i++) {
+        if (hello->attempts[i]->attempt_id >= ATTEMPTS_MAX) {
             return false;
         }
     }
@@ -96,17 +96,17 @@ static bool heartbeat_is_valid(const Wire__Heartbeat *heartbeat)
     return valid;
 }
 
-static bool guest_is_valid(const Wire__Guest *guest)
+static bool external_rank_is_valid(const Wire__ExternalRank *rank)
 {
-    return guest && role_name_is_valid(guest->role) && guest->index < RANKS_MAX &&
-           guest->rank < RANKS_MAX && (unsigned)guest->retries <= WIRE__GUEST__RETRIES__SPENT;
+    return rank && role_name_is_valid(rank->role) && rank->index < RANKS_MAX &&
+           rank->rank < RANKS_MAX && (unsigned)rank->retries <= WIRE__EXTERNAL_RANK__RETRIES__SPENT;
 }
 
 bool event_is_valid(const Wire__Event *event)
 {
     switch (event->kind) {
-    case WIRE__EVENT__KIND__GUEST:
-        return guest_is_valid(event->guest);
+    case WIRE__EVENT__KIND__EXTERNAL_RANK:
+        return external_rank_is_valid(event->external_rank);
     case WIRE__EVENT__KIND__SAMPLED:
         return sample_is_valid(event->sample);
     case WIRE__EVENT__KIND__SIGNALLED:
@@ -154,7 +154,7 @@ bool message_is_valid(const Wire__Message *message)
         return message->query->kind != WIRE__QUERY__KIND__STOP ||
                ends_a_process(message->query->signal);
     case WIRE__MESSAGE__BODY_WELCOME:
-        return message->welcome->receipt != NULL && settings_are_valid(message->welcome->settings);
+        return message->welcome->ack != NULL && settings_are_valid(message->welcome->settings);
     case WIRE__MESSAGE__BODY_ORDERS:
         return orders_are_valid(message->orders);
     case WIRE__MESSAGE__BODY__NOT_SET:

@@ -4,7 +4,7 @@
 #include "aimaster.pb-c.h"
 #include "diagnosis/diagnosis.h"
 
-#define WIRE_VERSION 3
+#define WIRE_VERSION 4
 
 #define ROLE_NAME_MAX 24
 #define ROLES_MAX 64

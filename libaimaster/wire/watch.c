@@ -7,12 +7,12 @@
 /* Messages taken before the rest of the loop gets a turn. */
 #define BATCH 256
 
-void watch_set(const struct watch *watch, int option, int value)
+void watch_set(const struct socket_watch *watch, int option, int value)
 {
     zmq_setsockopt(watch->socket, option, &value, sizeof value);
 }
 
-void watch_look_again(struct watch *watch)
+void watch_look_again(struct socket_watch *watch)
 {
     if (!evtimer_pending(watch->again, NULL)) {
         evtimer_add(watch->again, &(struct timeval){0});
@@ -22,7 +22,7 @@ void watch_look_again(struct watch *watch)
 static void on_ready(evutil_socket_t fd, short what, void *data)
 {
     (void)fd, (void)what;
-    struct watch *watch = data;
+    struct socket_watch *watch = data;
     for (int taken = 0; taken < BATCH; taken++) {
         /* A receive that finds nothing arms ZMQ_FD again, as ZMQ_EVENTS would with a system
          * call for every message. */
@@ -33,11 +33,11 @@ static void on_ready(evutil_socket_t fd, short what, void *data)
     watch_look_again(watch);
 }
 
-void watch_open(struct watch *watch, struct event_base *base, void *context, int type,
+void watch_open(struct socket_watch *watch, struct event_base *base, void *context, int type,
                 bool (*read_one)(void *), void *data)
 {
-    *watch =
-        (struct watch){.socket = zmq_socket(context, type), .read_one = read_one, .data = data};
+    *watch = (struct socket_watch){
+        .socket = zmq_socket(context, type), .read_one = read_one, .data = data};
     int fd;
     if (zmq_getsockopt(watch->socket, ZMQ_FD, &fd, &(size_t){sizeof fd}) != 0) {
         fprintf(stderr, "aimaster: cannot make a socket: %s\n", zmq_strerror(zmq_errno()));
@@ -49,7 +49,7 @@ void watch_open(struct watch *watch, struct event_base *base, void *context, int
     watch_look_again(watch);
 }
 
-void watch_close(struct watch *watch, int linger_ms)
+void watch_close(struct socket_watch *watch, int linger_ms)
 {
     if (watch->socket) {
         event_free(watch->readable);

@@ -4,7 +4,7 @@
 #include <event2/event.h>
 #include <stdbool.h>
 
-struct watch {
+struct socket_watch {
     void *socket;
     bool (*read_one)(void *data); /* without waiting; false if there was no message */
     void *data;
@@ -13,11 +13,11 @@ struct watch {
 };
 
 /* Makes the socket, and exits if it cannot. */
-void watch_open(struct watch *watch, struct event_base *base, void *context, int type,
+void watch_open(struct socket_watch *watch, struct event_base *base, void *context, int type,
                 bool (*read_one)(void *), void *data);
-void watch_close(struct watch *watch, int linger_ms);
+void watch_close(struct socket_watch *watch, int linger_ms);
 
-void watch_set(const struct watch *watch, int option, int value);
+void watch_set(const struct socket_watch *watch, int option, int value);
 
 /* Due after any call on the socket: ZMQ_FD signals an edge, which the call may swallow. */
-void watch_look_again(struct watch *watch);
+void watch_look_again(struct socket_watch *watch);

@@ -29,13 +29,13 @@ Test(address, as_users_write_it)
 
 Test(message, a_role_cannot_name_a_path)
 {
-    Wire__Guest guest = WIRE__GUEST__INIT;
-    guest.role = "worker";
+    Wire__ExternalRank rank = WIRE__EXTERNAL_RANK__INIT;
+    rank.role = "worker";
     Wire__Event event = WIRE__EVENT__INIT;
-    event.kind = WIRE__EVENT__KIND__GUEST;
-    event.guest = &guest;
+    event.kind = WIRE__EVENT__KIND__EXTERNAL_RANK;
+    event.external_rank = &rank;
     cr_assert(event_is_valid(&event));
-    guest.role = "../worker";
+    rank.role = "../worker";
     cr_assert_not(event_is_valid(&event));
 }
 

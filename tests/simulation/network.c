@@ -92,8 +92,8 @@ static void tell_message(const char *from, const char *to, const Wire__Message *
     for (size_t i = 0;
          message->body_case == WIRE__MESSAGE__BODY_ORDERS && i < message->orders->n_orders; i++) {
         const Wire__Order *order = message->orders->orders[i];
-        world_tell(DETAIL_MESSAGES, "      %s.%d: signal %d", order->instance, (int)order->token,
-                   order->signal);
+        world_tell(DETAIL_MESSAGES, "      %s.%d: signal %d", order->instance,
+                   (int)order->attempt_id, order->signal);
     }
     for (size_t i = 0;
          message->body_case == WIRE__MESSAGE__BODY_EVENTS && i < message->events->n_events; i++) {
@@ -102,7 +102,7 @@ static void tell_message(const char *from, const char *to, const Wire__Message *
             DETAIL_MESSAGES, "      #%d %s %s.%d", (int)(message->events->first + i),
             protobuf_c_enum_descriptor_get_value(&wire__event__kind__descriptor, (int)event->kind)
                 ->name,
-            event->instance, (int)event->token);
+            event->instance, (int)event->attempt_id);
     }
 }
 

@@ -32,7 +32,7 @@ struct letter {
     uint64_t due_ms;
     uint8_t *bytes;
     size_t size;
-    enum channel_news news;
+    enum channel_event news;
 };
 
 /* One direction of a connection. */

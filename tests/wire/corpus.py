@@ -23,7 +23,7 @@ def encode(text, schema="aimaster", kind="wire.Message"):
 
 def hello(rank, more=""):
     roles = 'roles {name: "worker" count: 2} roles {name: "ps" count: 1}'
-    where = f'node: "n{rank}" logs: "/l" endpoint {{host: "n" ports: 1}}'
+    where = f'node: "n{rank}" logs: "/l" endpoint {{hostname: "n" ports: 1}}'
     return f"hello {{{roles} {where} nodes: 2 rank: {rank} framework: 2 {more}}}"
 
 
@@ -31,26 +31,26 @@ def events(*each):
     return "events {" + " ".join(f"events {{{event}}}" for event in each) + "}"
 
 
-def event(kind, instance, more="", token=0):
-    return f'kind: {kind} instance: "{instance}" token: {token} {more}'
+def event(kind, instance, more="", attempt_id=0):
+    return f'kind: {kind} instance: "{instance}" attempt_id: {attempt_id} {more}'
 
 
 def error(category, blame=1):
     return f'diagnosis {{found: true verdict: 1 blame: {blame} category: "{category}" error: "e"}}'
 
 
-def sample(instance, more="fresh: true", token=0):
+def sample(instance, more="fresh: true", attempt_id=0):
     ranks = "ranks {steps: 30 step_us: 9 outside_us: 5}"
-    return f'{{instance: "{instance}" token: {token} steps: 30 {ranks} {more}}}'
+    return f'{{instance: "{instance}" attempt_id: {attempt_id} steps: 30 {ranks} {more}}}'
 
 
 def beat(*samples):
     return "heartbeat {gpus {index: 0} " + " ".join(f"samples {s}" for s in samples) + "}"
 
 
-def guest(rank, token):
-    fields = f"index: {rank} rank: {rank} token: {token} trainers: 2 retries: LEFT"
-    return events(f'kind: GUEST guest {{role: "worker" {fields}}}')
+def external(rank, attempt_id):
+    fields = f"index: {rank} rank: {rank} attempt_id: {attempt_id} trainers: 2 retries: LEFT"
+    return events(f'kind: EXTERNAL_RANK external_rank {{role: "worker" {fields}}}')
 
 
 def collected(rank, entered):
@@ -80,7 +80,7 @@ def conversations():
     ]
     idle = [(n, NOW, beat(sample(f"worker-{n}", "idle_ms: 9000"))) for n in range(2)]
     stacks = [(0, SOON, collected(0, 2)), (1, NOW, collected(1, 1))]
-    ranks = [(0, NOW, 'hello {node: "n"}'), (0, NOW, guest(0, 1)), (0, NOW, guest(1, 2))]
+    ranks = [(0, NOW, 'hello {node: "n"}'), (0, NOW, external(0, 1)), (0, NOW, external(1, 2))]
     died = "exit_code: 1 " + error("gpu_hardware")
     return {
         "success": [*start, (0, NOW, end("worker-0")), (1, NOW, end("worker-1")), (0, 0, "bye {}")],
@@ -92,19 +92,19 @@ def conversations():
             (0, AFTER_A_CRASH, end("worker-0")),
             (0, NOW, end("ps-0")),
             (1, SOON, events('kind: CHECKED exit_code: 1 text: "bad"')),
-            (1, SOON, events(event("FAULTED", "worker-1", error("gpu_hardware"), token=1))),
+            (1, SOON, events(event("FAULTED", "worker-1", error("gpu_hardware"), attempt_id=1))),
         ],
         "hang": [*start, (0, AFTER_2_S, "ping {}"), *idle, *idle, *stacks],
         "eviction": [
             *start,
             (1, NOW, events("kind: SIGNALLED signal: 15", "kind: DROPPED pages: 1")),
             (1, NOW, "bye {}"),
-            (3, AFTER_2_S, hello(1, 'holdings {instance: "worker-1" token: 3}')),
+            (3, AFTER_2_S, hello(1, 'attempts {instance: "worker-1" attempt_id: 3}')),
             (0, AFTER_4_S, events(event("MESSAGE", "worker-0", 'text: "hi"'))),
         ],
         "last-attempt": [
             *start,
-            (1, NOW, beat(sample("worker-1", token=2**31 - 1))),
+            (1, NOW, beat(sample("worker-1", attempt_id=2**31 - 1))),
             (0, NOW, events(event("GONE", "worker-0"), event("GONE", "ps-0"))),
             (1, NOW, events(event("GONE", "worker-1"))),
             (1, NOW, beat()),
@@ -118,15 +118,15 @@ def conversations():
         ],
         "preload": [
             *ranks,
-            (0, NOW, beat(sample("worker-0", "guest: true fresh: true", token=1))),
-            (0, SOON, events(event("RANK_ENDED", "worker-1", "rank: 1 " + died, token=2))),
-            (0, NOW, events(f"kind: SAMPLED sample {sample('worker-0', token=1)}")),
-            (0, NOW, events(event("RANK_ENDED", "worker-0", token=1))),
-            (0, LATER, guest(0, 3)),
-            (0, AFTER_A_CRASH, guest(1, 4)),
+            (0, NOW, beat(sample("worker-0", "external: true fresh: true", attempt_id=1))),
+            (0, SOON, events(event("RANK_ENDED", "worker-1", "rank: 1 " + died, attempt_id=2))),
+            (0, NOW, events(f"kind: SAMPLED sample {sample('worker-0', attempt_id=1)}")),
+            (0, NOW, events(event("RANK_ENDED", "worker-0", attempt_id=1))),
+            (0, LATER, external(0, 3)),
+            (0, AFTER_A_CRASH, external(1, 4)),
         ],
         "to-an-agent": [
-            (0, NOW, "welcome {receipt {}}"),
+            (0, NOW, "welcome {ack {}}"),
             (0, NOW, 'orders {orders {instance: "worker-0" signal: 15} endpoints {ports: 1}}'),
         ],
     }
