@@ -35,6 +35,7 @@ struct agent {
     bool running;
     int attempt;
     int answers_due; /* while it ages */
+    uint64_t epoch;
     uint64_t steps;
     uint64_t last_event;
     char names[INSTANCES][24];
@@ -61,6 +62,7 @@ static void send_message(struct agent *agent, Wire__Message *message)
 {
     static uint8_t bytes[16384];
     message->version = WIRE_VERSION;
+    message->epoch = agent->epoch;
     zmq_send(agent->watch.socket, bytes, wire__message__pack(message, bytes), ZMQ_DONTWAIT);
     watch_look_again(&agent->watch);
 }
@@ -174,6 +176,7 @@ static bool read_one(void *data)
     if (message->body_case == WIRE__MESSAGE__BODY_WELCOME) {
         agent->fleet->welcomed += !agent->welcomed;
         agent->welcomed = true;
+        agent->epoch = message->epoch;
     } else if (message->body_case == WIRE__MESSAGE__BODY_ORDERS && message->orders->n_orders > 0) {
         obey(agent, message->orders->orders[0]);
     } else if (message->body_case == WIRE__MESSAGE__BODY_PING && agent->answers_due > 0) {
@@ -198,11 +201,12 @@ static void say_hello(struct agent *agent)
     endpoint.n_ports = PORTS;
     Wire__Hello hello = WIRE__HELLO__INIT;
     hello.node = alloc_printf("node-%d", agent->rank);
-    hello.roles = (Wire__Role *[]){&role};
-    hello.n_roles = 1;
-    hello.nodes = (uint32_t)agent->fleet->nodes;
+    hello.topology = &(Wire__Topology)WIRE__TOPOLOGY__INIT;
+    hello.topology->roles = (Wire__Role *[]){&role};
+    hello.topology->n_roles = 1;
+    hello.topology->nodes = (uint32_t)agent->fleet->nodes;
     hello.rank = agent->rank;
-    hello.framework = FRAMEWORK_PYTORCH;
+    hello.topology->framework = FRAMEWORK_PYTORCH;
     hello.endpoint = &endpoint;
     send_message(agent, WIRE_MESSAGE(HELLO, hello, &hello));
     free(hello.node);

@@ -41,23 +41,13 @@ void greeting_send(struct agent *agent)
         send_hello(agent, &hello);
         return;
     }
-    Wire__Role roles[ROLES_MAX];
-    Wire__Role *listed[ROLES_MAX];
-    ARRAY_EACH (role, config->topology->roles) {
-        Wire__Role *wire = listed[hello.n_roles] = &roles[hello.n_roles];
-        hello.n_roles++;
-        wire__role__init(wire);
-        wire->name = role->name;
-        wire->count = (uint32_t)role->count;
-    }
+    struct wire_topology topology;
     Wire__Endpoint endpoint = WIRE__ENDPOINT__INIT;
     endpoint.hostname = (char *)config->membership.host;
     endpoint.ports = agent->ports.numbers;
     endpoint.n_ports = agent->ports.count;
-    hello.roles = listed;
+    hello.topology = topology_to_wire(config->topology, &topology);
     hello.endpoint = &endpoint;
-    hello.nodes = (uint32_t)config->topology->nodes;
-    hello.framework = config->topology->framework;
     hello.rank = config->membership.rank;
     hello.job_id = (char *)config->membership.job_id;
     hello.job_id_given = config->membership.job_id_given;

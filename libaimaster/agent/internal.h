@@ -104,6 +104,7 @@ struct agent {
     uint64_t scan_ms;
     uint64_t run_id;              /* of the job whose orders it has had, or 0 */
     Wire__Settings *job_settings; /* of the last job that it joined, or NULL */
+    uint64_t epoch;               /* of the latest coordinator that it has heard from */
 
     char *address;
     char *socket_name;

@@ -200,6 +200,12 @@ static void on_message(void *data, const struct node_id *from, const Wire__Messa
     if (agent->orphaned || (agent->finished && agent->config->command)) {
         return;
     }
+    if (message->version == WIRE_VERSION) {
+        if (message->epoch < agent->epoch) {
+            return; /* from a coordinator that has been replaced */
+        }
+        agent->epoch = message->epoch;
+    }
     if (message->body_case == WIRE__MESSAGE__BODY_REFUSAL) {
         greeting_refused(agent, message->refusal->attempt_id, message->refusal->reason);
         return;
@@ -242,9 +248,10 @@ void link_open(struct agent *agent)
     agent->heard_ms = agent_now(agent);
     agent->flush = evtimer_new(agent->base, on_flush, agent);
     if (config->keys) {
-        agent->channel = channel_connect(
-            &(struct channel_owner){agent->base, config->keys, agent, on_message, on_news},
-            &config->dial, &config->id);
+        agent->channel =
+            channel_connect(&(struct channel_owner){agent->base, config->keys, agent, on_message,
+                                                    on_news, &agent->epoch},
+                            &config->dial, &config->id);
     } else {
         agent->refusal = alloc_copy(config->keyless);
     }

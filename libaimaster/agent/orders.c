@@ -1,5 +1,6 @@
 /* The coordinator's orders to start and to stop an attempt. Any of them may come twice. */
 #include "agent/internal.h"
+#include "wire/message.h"
 
 static struct attempt *last_attempt(struct agent *agent, const char *instance)
 {
@@ -12,11 +13,11 @@ static struct attempt *last_attempt(struct agent *agent, const char *instance)
 }
 
 /* Whether the order is for a new attempt of ours. Attempts never go back, nor overlap. */
-static bool is_new(struct agent *agent, const Wire__Order *order, struct assignment *assignment)
+static bool is_new(struct agent *agent, const Wire__Order *order)
 {
     const struct attempt *earlier = last_attempt(agent, order->instance);
     return agent->config->command &&
-           topology_find(agent->config->topology, order->instance, assignment) &&
+
            (!earlier || (earlier->gone && earlier->token < order->attempt_id));
 }
 
@@ -30,16 +31,17 @@ static void end_unborn(struct agent *agent, const Wire__Order *order)
     attempt_declare_gone(attempt_new(agent, TENURE_OWN, order->instance, order->attempt_id));
 }
 
-static void start(struct agent *agent, const Wire__Order *order, struct assignment assignment,
+static void start(struct agent *agent, const Wire__Order *order, const struct topology *topology,
                   const struct addresses *addresses)
 {
+    struct assignment assignment = topology_at_rank(topology, (int)order->rank);
     const struct agent_config *config = agent->config;
     struct attempt *earlier = last_attempt(agent, order->instance);
     struct attempt *attempt = attempt_new(agent, TENURE_OWN, order->instance, order->attempt_id);
     greeting_say_where(agent);
     attempt->default_rank = assignment.rank;
     attempt->environment = environment_build(&(struct environment_order){
-        .topology = config->topology,
+        .topology = topology,
         .assignment = assignment,
         .instance = attempt->instance,
         .attempt = (unsigned)order->attempt_id,
@@ -72,21 +74,22 @@ static void stop(struct agent *agent, const Wire__Order *order)
 void orders_obey(struct agent *agent, const Wire__Orders *orders)
 {
     const struct agent_config *config = agent->config;
+    struct topology topology = topology_from_wire(orders->topology);
     struct addresses addresses = {0};
     agent->run_id = orders->run_id ? orders->run_id : agent->run_id;
     for (size_t i = 0; i < orders->n_orders; i++) {
         const Wire__Order *order = orders->orders[i];
-        struct assignment assignment;
-        if (!is_new(agent, order, &assignment)) {
+        if (!orders->topology || !is_new(agent, order)) {
             if (order->signal) {
                 stop(agent, order);
             }
         } else if (order->signal || agent->stop_signal) {
             end_unborn(agent, order);
         } else if (addresses.known ||
-                   addresses_read(&addresses, config->topology, orders, config->coordinator.host)) {
-            start(agent, order, assignment, &addresses);
+                   addresses_read(&addresses, &topology, orders, config->coordinator.host)) {
+            start(agent, order, &topology, &addresses);
         }
     }
     free(addresses.by_rank);
+    free(topology.roles.items);
 }

@@ -87,8 +87,8 @@ static bool ask(const struct options *options, const char *where, Wire__Query__K
         struct node_id id = channel_new_id();
         call.base = event_base_new();
         call.channel = channel_connect(
-            &(struct channel_owner){call.base, &call.keys, &call, on_message, on_news}, &address,
-            &id);
+            &(struct channel_owner){call.base, &call.keys, &call, on_message, on_news, NULL},
+            &address, &id);
         struct event *ping = event_new(call.base, -1, EV_PERSIST, on_ping_due, &call);
         struct timeval period = clock_timeval(CLIENT_PING_MS);
         event_add(ping, &period);

@@ -233,9 +233,9 @@ static int serve(struct coordinator *self)
     const struct coordinator_config *config = self->config;
     self->base = event_base_new();
     self->timer = evtimer_new(self->base, on_timer, self);
-    self->channel =
-        channel_serve(&(struct channel_owner){self->base, config->keys, self, on_message, on_news},
-                      config->listener);
+    self->channel = channel_serve(
+        &(struct channel_owner){self->base, config->keys, self, on_message, on_news, &self->epoch},
+        config->listener);
     struct event *signals[3] = {0};
     if (!config->host) {
         take_signals(self, signals);
@@ -291,6 +291,7 @@ static struct coordinator coordinator_new(const struct coordinator_config *confi
                   .started_ms = clock_wall_ms(),
                   .messages = json_array(),
                   .previous = config->run_dir->previous},
+        .epoch = clock_wall_ms(),
         .wake_ms = NEVER,
         .leave_ms = NEVER,
         .commit.wanted_ms = NEVER,

@@ -1,5 +1,6 @@
 /* The policy's actions become messages, which leave once the journal has them. */
 #include "coordinator/internal.h"
+#include "wire/message.h"
 
 void dispatch_finish(struct coordinator *self, const struct node_id *to, int exit_code,
                      const char *summary)
@@ -43,6 +44,7 @@ static Wire__Order order_of(const struct job *job, const struct action *action)
     Wire__Order order = WIRE__ORDER__INIT;
     order.instance = action->instance->name;
     order.attempt_id = action->id;
+    order.rank = (uint32_t)action->instance->rank;
     order.signal = action->signal;
     order.grace_ms = action->grace_ms;
     order.with_job = job->outcome == JOB_STOPPED;
@@ -59,6 +61,8 @@ static void send_orders(struct coordinator *self, const struct action *actions, 
     message.orders = alloc(count * sizeof(Wire__Order *));
     message.generation = job->round;
     message.run_id = job->run_id;
+    struct wire_topology topology;
+    message.topology = job->supervised ? topology_to_wire(&job->topology, &topology) : NULL;
     for (; message.n_orders < count; message.n_orders++) {
         if (!was_given_before(&actions[message.n_orders])) {
             record_decision(self);

@@ -23,12 +23,7 @@ static char *host_of_sender(const struct coordinator *self, const Wire__Endpoint
 struct node *intake_hello(struct coordinator *self, const struct node_id *from,
                           const Wire__Hello *hello, char **reason)
 {
-    struct topology topology = {.framework = (enum framework)hello->framework,
-                                .nodes = (int)hello->nodes};
-    for (size_t i = 0; i < hello->n_roles; i++) {
-        ARRAY_PUSH(topology.roles, (struct topology_role){.count = (int)hello->roles[i]->count});
-        TEXT_COPY(topology.roles.items[i].name, hello->roles[i]->name);
-    }
+    struct topology topology = topology_from_wire(hello->topology);
     ARRAY(struct holding) holdings = {0};
     for (size_t i = 0; i < hello->n_attempts; i++) {
         const Wire__Attempt *held = hello->attempts[i];
@@ -44,8 +39,8 @@ struct node *intake_hello(struct coordinator *self, const struct node_id *from,
                                   .job_id_given = hello->job_id_given,
                                   .command = hello->command,
                                   .run_id = hello->run_id,
-                                  .topology = hello->n_roles > 0 ? &topology : NULL,
-                                  .rank = hello->n_roles > 0 ? hello->rank : -1,
+                                  .topology = hello->topology ? &topology : NULL,
+                                  .rank = hello->topology ? hello->rank : -1,
                                   .hosts = host && memcmp(host, from, sizeof *host) == 0,
                                   .signal = hello->signal,
                                   .last_event = hello->last_event,

@@ -38,6 +38,7 @@ struct coordinator {
     struct event *timer;
     uint64_t wake_ms;
     struct channel *channel;
+    uint64_t epoch; /* see Message.epoch. It starts as the wall time, so it needs no journal */
     struct console *console; /* NULL under `aimaster run` */
     struct awake_clock clock;
     struct job *job;

@@ -249,9 +249,21 @@ static void on_message(struct coordinator *self, struct session *session, struct
     }
 }
 
+/* An agent that has seen a later epoch would ignore us. We hold the job's address now, so that
+ * coordinator is gone, and only its wall clock was ahead of ours. */
+static void overtake_epoch(struct coordinator *self, const Wire__Message *message)
+{
+    if (message->version == WIRE_VERSION && message->epoch > self->epoch &&
+        message->epoch < EPOCH_MAX) {
+        self->epoch = message->epoch + 1;
+    }
+}
+
 void session_receive(struct coordinator *self, const struct node_id *from,
                      const Wire__Message *message)
 {
+    overtake_epoch(self, message);
+    bool stale = message->epoch != 0 && message->epoch != self->epoch;
     struct session *session = session_find(self, from);
     struct node *node = job_find_node(self->job, from);
     if (!rate_allows(session ? &session->rate : &self->strangers,
@@ -263,7 +275,7 @@ void session_receive(struct coordinator *self, const struct node_id *from,
     } else if (message->body_case == WIRE__MESSAGE__BODY_HELLO) {
         on_hello(self, from, message->hello);
         dispatch_end(self, job_find_node(self->job, from));
-    } else if (node) {
+    } else if (node && !stale) {
         on_message(self, session ? session : open_session(self, node), node, message);
     } else {
         channel_send_empty(self->channel, from, WIRE__MESSAGE__BODY_UNKNOWN);

@@ -75,6 +75,16 @@ bool topology_find(const struct topology *topology, const char *instance, struct
     return false;
 }
 
+struct assignment topology_at_rank(const struct topology *topology, int rank)
+{
+    struct assignment assignment = {topology->roles.items, rank, rank};
+    while (assignment.index >= assignment.role->count) {
+        assignment.index -= assignment.role->count;
+        assignment.role++;
+    }
+    return assignment;
+}
+
 /* How many of a role's instances the slots before `slot` hold. The remainder starts at `turn`. */
 static int dealt_before(const struct topology *topology, const struct topology_role *role, int turn,
                         int slot)

@@ -42,6 +42,9 @@ int topology_count(const struct topology *topology, const char *role);
 int topology_count_duty(const struct topology *topology, enum duty duty);
 bool topology_find(const struct topology *topology, const char *instance, struct assignment *out);
 
+/* `rank` must be below topology_size. */
+struct assignment topology_at_rank(const struct topology *topology, int rank);
+
 /* The rank of the node that runs it. Each role is split into equal blocks, and the remainder
  * goes to the nodes in turn. So a job with as many instances as nodes has one on each. */
 int topology_slot(const struct topology *topology, const struct assignment *assignment);

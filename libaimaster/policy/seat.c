@@ -28,6 +28,7 @@ void seats_make(struct job *job, const struct topology *topology)
         ARRAY_PUSH(job->topology.roles, *role);
         for (int index = 0; index < role->count; index++) {
             struct instance *instance = job_add(job, role->name, index);
+            instance->rank = rank;
             instance->seat =
                 &job->seats
                      .items[topology_slot(topology, &(struct assignment){role, index, rank++})];

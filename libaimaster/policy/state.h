@@ -152,6 +152,7 @@ struct instance {
     char name[48];
     char role_name[32];
     const struct role *role;
+    int rank; /* in a supervised job's topology */
     char node[72];
     struct seat *seat; /* NULL under preload only */
     struct node *host; /* NULL if it has none now */

@@ -350,6 +350,7 @@ static void post(struct channel *channel, const struct letter *letter)
 void channel_send(struct channel *channel, const struct node_id *to, Wire__Message *message)
 {
     message->version = WIRE_VERSION;
+    message->epoch = channel->owner.epoch ? *channel->owner.epoch : 0;
     struct letter letter = {.to = to ? *to : (struct node_id){{0}},
                             .bytes = alloc(wire__message__get_packed_size(message))};
     letter.size = wire__message__pack(message, letter.bytes);

@@ -26,6 +26,8 @@ struct channel_owner {
      * `from` is NULL on a channel that connected. */
     void (*on_message)(void *data, const struct node_id *from, const Wire__Message *message);
     void (*on_news)(void *data, enum channel_event news);
+
+    const uint64_t *epoch; /* put into each message that is sent; NULL for 0 */
 };
 
 struct channel;

@@ -11,12 +11,12 @@
 #include "wire/address.h"
 
 #define ATTEMPTS_MAX (1 << 30)
+#define ROLE_NAME_CHARACTERS "abcdefghijklmnopqrstuvwxyz0123456789_"
 
 bool role_name_is_valid(const char *name)
 {
     size_t length = strlen(name);
-    return length > 0 && length <= ROLE_NAME_MAX &&
-           strspn(name, "abcdefghijklmnopqrstuvwxyz0123456789_") == length;
+    return length > 0 && length <= ROLE_NAME_MAX && strspn(name, ROLE_NAME_CHARACTERS) == length;
 }
 
 static bool ends_a_process(int signal)
@@ -34,23 +34,26 @@ static bool endpoint_is_valid(const Wire__Endpoint *endpoint)
     return valid;
 }
 
-static bool roles_are_valid(const Wire__Hello *hello)
+/* How many instances it has, or 0 if it is not valid. */
+static uint64_t checked_size(const Wire__Topology *topology)
 {
     uint64_t instances = 0;
-    for (size_t i = 0; i < hello->n_roles && i < ROLES_MAX; i++) {
-        if (!role_name_is_valid(hello->roles[i]->name) || hello->roles[i]->count == 0) {
-            return false;
+    for (size_t i = 0; i < topology->n_roles && i < ROLES_MAX; i++) {
+        if (!role_name_is_valid(topology->roles[i]->name) || topology->roles[i]->count == 0) {
+            return 0;
         }
         for (size_t earlier = 0; earlier < i; earlier++) {
-            if (strcmp(hello->roles[earlier]->name, hello->roles[i]->name) == 0) {
-                return false;
+            if (strcmp(topology->roles[earlier]->name, topology->roles[i]->name) == 0) {
+                return 0;
             }
         }
-        instances += hello->roles[i]->count;
+        instances += topology->roles[i]->count;
     }
-    return hello->n_roles <= ROLES_MAX && instances >= hello->nodes &&
-           instances <= JOB_INSTANCES_MAX &&
-           instances <= (uint64_t)hello->nodes * NODE_INSTANCES_MAX;
+    bool valid = topology->n_roles <= ROLES_MAX && topology->nodes <= NODES_MAX &&
+                 topology->framework <= FRAMEWORK_NONE && instances >= topology->nodes &&
+                 instances <= JOB_INSTANCES_MAX &&
+                 instances <= (uint64_t)topology->nodes * NODE_INSTANCES_MAX;
+    return valid ? instances : 0;
 }
 
 static bool settings_are_valid(const Wire__Settings *settings)
@@ -64,7 +67,7 @@ static bool settings_are_valid(const Wire__Settings *settings)
 
 static bool hello_is_valid(const Wire__Hello *hello)
 {
-    if (hello->n_roles == 0) {
+    if (!hello->topology) {
         return hello->n_attempts == 0 && hello->signal == 0 && !hello->endpoint && !*hello->logs &&
                !hello->settings;
     }
@@ -73,9 +76,9 @@ static bool hello_is_valid(const Wire__Hello *hello)
             return false;
         }
     }
-    return hello->nodes <= NODES_MAX && roles_are_valid(hello) && hello->rank >= -1 &&
-           hello->rank < (int)hello->nodes && hello->framework <= FRAMEWORK_NONE &&
-           hello->endpoint && endpoint_is_valid(hello->endpoint) &&
+    return checked_size(hello->topology) > 0 && hello->rank >= -1 &&
+           hello->rank < (int)hello->topology->nodes && hello->endpoint &&
+           endpoint_is_valid(hello->endpoint) &&
            (!hello->signal || ends_a_process(hello->signal)) &&
            strlen(hello->job_id) <= JOB_ID_MAX && strlen(hello->logs) < PATH_MAX &&
            settings_are_valid(hello->settings) && settings_are_valid(hello->previous);
@@ -129,13 +132,24 @@ bool event_is_valid(const Wire__Event *event)
            event->exit_code <= 255;
 }
 
+/* As in "worker-3". It becomes part of a file's name. */
+static bool instance_name_is_valid(const char *name)
+{
+    size_t role_length = strspn(name, ROLE_NAME_CHARACTERS);
+    return role_length > 0 && role_length <= ROLE_NAME_MAX && name[role_length] == '-' &&
+           !name[role_length + 1 + strspn(name + role_length + 1, "0123456789")];
+}
+
 static bool orders_are_valid(const Wire__Orders *orders)
 {
+    uint64_t size = orders->topology ? checked_size(orders->topology) : 0;
     bool valid = true;
     for (size_t i = 0; valid && i < orders->n_orders; i++) {
         const Wire__Order *order = orders->orders[i];
         valid =
-            (!order->signal || ends_a_process(order->signal)) && order->grace_ms <= DURATION_MAX_MS;
+            (!order->signal || ends_a_process(order->signal)) &&
+            order->grace_ms <= DURATION_MAX_MS &&
+            (!orders->topology || (order->rank < size && instance_name_is_valid(order->instance)));
     }
     for (size_t i = 0; valid && i < orders->n_endpoints; i++) {
         valid = endpoint_is_valid(orders->endpoints[i]);
@@ -178,6 +192,37 @@ Wire__Message *message_decode_with(ProtobufCAllocator *allocator, const void *by
 Wire__Message *message_decode(const void *bytes, size_t size)
 {
     return message_decode_with(NULL, bytes, size);
+}
+
+Wire__Topology *topology_to_wire(const struct topology *topology, struct wire_topology *storage)
+{
+    Wire__Topology *wire = &storage->message;
+    wire__topology__init(wire);
+    wire->nodes = (uint32_t)topology->nodes;
+    wire->framework = topology->framework;
+    wire->roles = storage->listed;
+    wire->n_roles = topology->roles.count;
+    for (size_t i = 0; i < wire->n_roles; i++) {
+        Wire__Role *role = wire->roles[i] = &storage->roles[i];
+        wire__role__init(role);
+        role->name = topology->roles.items[i].name;
+        role->count = (uint32_t)topology->roles.items[i].count;
+    }
+    return wire;
+}
+
+struct topology topology_from_wire(const Wire__Topology *wire)
+{
+    if (!wire) {
+        return (struct topology){0};
+    }
+    struct topology topology = {.framework = (enum framework)wire->framework,
+                                .nodes = (int)wire->nodes};
+    for (size_t i = 0; i < wire->n_roles; i++) {
+        ARRAY_PUSH(topology.roles, (struct topology_role){.count = (int)wire->roles[i]->count});
+        TEXT_COPY(topology.roles.items[i].name, wire->roles[i]->name);
+    }
+    return topology;
 }
 
 Wire__Diagnosis diagnosis_to_wire(const struct diagnosis *diagnosis)

@@ -3,6 +3,7 @@
 
 #include "aimaster.pb-c.h"
 #include "diagnosis/diagnosis.h"
+#include "job/topology.h"
 
 #define WIRE_VERSION 4
 
@@ -12,6 +13,7 @@
 #define JOB_INSTANCES_MAX (1 << 20)
 #define ENDPOINT_PORTS_MAX 4096
 #define JOB_ID_MAX 256
+#define EPOCH_MAX (UINT64_C(1) << 62)
 #define SETTINGS_MAX 256
 #define SETTING_NAME_MAX 200
 #define RANKS_MAX (1 << 24)
@@ -30,6 +32,19 @@ bool event_is_valid(const Wire__Event *event);
 /* NULL unless it is valid, or of another version. wire__message__free_unpacked frees it. */
 Wire__Message *message_decode(const void *bytes, size_t size);
 Wire__Message *message_decode_with(ProtobufCAllocator *allocator, const void *bytes, size_t size);
+
+/* The storage for a topology in a message. */
+struct wire_topology {
+    Wire__Topology message;
+    Wire__Role roles[ROLES_MAX];
+    Wire__Role *listed[ROLES_MAX];
+};
+
+/* The result points into both arguments. */
+Wire__Topology *topology_to_wire(const struct topology *topology, struct wire_topology *storage);
+
+/* With NULL, it has no roles. free() its roles' items. */
+struct topology topology_from_wire(const Wire__Topology *wire);
 
 /* The result points into `diagnosis`. */
 Wire__Diagnosis diagnosis_to_wire(const struct diagnosis *diagnosis);

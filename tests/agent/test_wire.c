@@ -72,3 +72,22 @@ Test(text, only_valid_printable_text_is_kept)
     cr_assert_str_eq(text, "red \xc3\xa9\n");
     free(text);
 }
+
+Test(message, an_order_assigns_a_rank_of_its_topology_to_a_plain_name)
+{
+    struct topology topology = {.nodes = 1, .roles = {&(struct topology_role){"worker", 2}, 1}};
+    struct wire_topology storage;
+    Wire__Order start = WIRE__ORDER__INIT;
+    Wire__Orders orders = WIRE__ORDERS__INIT;
+    orders.orders = (Wire__Order *[]){&start};
+    orders.n_orders = 1;
+    orders.topology = topology_to_wire(&topology, &storage);
+    start.instance = "worker-1";
+    start.rank = 1;
+    cr_assert(message_is_valid(WIRE_MESSAGE(ORDERS, orders, &orders)));
+    start.rank = 2;
+    cr_assert_not(message_is_valid(WIRE_MESSAGE(ORDERS, orders, &orders)));
+    start.rank = 1;
+    start.instance = "worker-1/../x";
+    cr_assert_not(message_is_valid(WIRE_MESSAGE(ORDERS, orders, &orders)));
+}

@@ -106,13 +106,35 @@ static void request_restart(const struct blow *blow)
     network_hand_over(&(struct node_id){{'q'}}, bytes, wire__message__pack(message, bytes));
 }
 
+static void deliver_stale_message(const struct blow *blow)
+{
+    struct machine *machine = world.pods[blow->target].machine;
+    bool upward = blow->kind == BLOW_STALE_BYE;
+    Wire__Finish finish = WIRE__FINISH__INIT;
+    finish.exit_code = 1;
+    Wire__Message *message = upward ? WIRE_MESSAGE(BYE, bye, &(Wire__Empty)WIRE__EMPTY__INIT)
+                                    : WIRE_MESSAGE(FINISH, finish, &finish);
+    message->version = WIRE_VERSION;
+    message->epoch = world.headquarters.self->epoch - 1;
+    world_tell(DETAIL_STORY, "%s: %s", blow_name(blow->kind), machine->name);
+    const struct channel_owner *receiver =
+        upward ? &world.headquarters.channel.owner : &machine->channel.owner;
+    receiver->on_message(receiver->data, upward ? &machine->config.id : NULL, message);
+    machine_settle(machine);
+}
+
 TIMER_CALLBACK(on_blow)
 {
     const struct blow *blow = data;
     if (world.end_ms != NEVER) {
         return;
     }
-    if (blow->kind == BLOW_ALL_SIGNALLED) {
+    if (blow->kind == BLOW_CLOCK_SET_BACK) {
+        world_tell(DETAIL_STORY, "%s", blow_name(blow->kind));
+        world.wall_lag_ms += blow->for_ms;
+    } else if (blow->kind >= BLOW_STALE_FINISH) {
+        deliver_stale_message(blow);
+    } else if (blow->kind == BLOW_ALL_SIGNALLED) {
         signal_all(blow);
     } else if (blow->kind == BLOW_RESTART_REQUESTED) {
         request_restart(blow);

@@ -3,7 +3,7 @@
 
 #include "world.h"
 
-#define EPOCH_MS SECONDS(1000)
+#define START_MS SECONDS(1000)
 #define STEPS_IN_AN_INSTANT 20000
 
 void timer_set(struct event *timer, struct event_base *base, event_callback_fn callback, void *data)
@@ -116,7 +116,8 @@ int __wrap_kill(pid_t pid, int signal);
 int __wrap_clock_gettime(clockid_t clock, struct timespec *time)
 {
     uint64_t now_ms =
-        clock == CLOCK_THREAD_CPUTIME_ID ? world.headquarters.busy_ms : EPOCH_MS + world.now_ms;
+        clock == CLOCK_THREAD_CPUTIME_ID ? world.headquarters.busy_ms : START_MS + world.now_ms;
+    now_ms -= clock == CLOCK_REALTIME ? world.wall_lag_ms : 0;
     *time = (struct timespec){(time_t)(now_ms / 1000), (long)(now_ms % 1000 * 1000000)};
     return 0;
 }

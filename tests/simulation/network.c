@@ -106,20 +106,23 @@ static void tell_message(const char *from, const char *to, const Wire__Message *
     }
 }
 
-/* Takes the letter. */
-static void deliver(const struct channel *channel, const struct machine *machine, bool upward,
+/* Takes the letter. Returns whether it counts as a sign of life, which a stale one does not. */
+static bool deliver(const struct channel *channel, const struct machine *machine, bool upward,
                     struct letter letter)
 {
     Wire__Message *message = message_decode(letter.bytes, letter.size);
     free(letter.bytes);
     if (!message) {
         world_fail("wire: a message %s %s is not valid", upward ? "from" : "to", machine->name);
-        return;
+        return false;
     }
     tell_message(upward ? machine->name : "coordinator", upward ? "coordinator" : machine->name,
                  message);
     channel->owner.on_message(channel->owner.data, upward ? &machine->config.id : NULL, message);
+    bool counts =
+        message->epoch == *channel->owner.epoch || message->body_case == WIRE__MESSAGE__BODY_HELLO;
     wire__message__free_unpacked(message, NULL);
+    return counts;
 }
 
 void network_hand_over(const struct node_id *from, const uint8_t *bytes, size_t size)
@@ -137,8 +140,8 @@ void network_hand_over(const struct node_id *from, const uint8_t *bytes, size_t 
 TIMER_CALLBACK(on_upward)
 {
     struct machine *machine = data;
-    if (machine->connected && !network_is_parted(machine) && headquarters_is_up()) {
-        deliver(&world.headquarters.channel, machine, true, lane_take(&machine->upward));
+    if (machine->connected && !network_is_parted(machine) && headquarters_is_up() &&
+        deliver(&world.headquarters.channel, machine, true, lane_take(&machine->upward))) {
         machine->heard_ms = world.headquarters.self->job->now_ms;
     }
 }
@@ -268,6 +271,7 @@ static void post(const struct parcel *parcel)
 void channel_send(struct channel *channel, const struct node_id *to, Wire__Message *message)
 {
     message->version = WIRE_VERSION;
+    message->epoch = channel->owner.epoch ? *channel->owner.epoch : 0;
     struct letter letter = {.bytes = alloc(wire__message__get_packed_size(message))};
     letter.size = wire__message__pack(message, letter.bytes);
     if (!to) {

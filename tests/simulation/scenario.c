@@ -33,6 +33,9 @@ static const struct {
     [BLOW_JOURNAL_FAILS] = {"journal fails", 2, SECONDS(20)},
     [BLOW_RESTART_REQUESTED] = {"a restart is requested", 2, 0},
     [BLOW_ALL_SIGNALLED] = {"every node is signalled", 1, 200},
+    [BLOW_STALE_FINISH] = {"a stale Finish arrives", 0, 0},
+    [BLOW_STALE_BYE] = {"a stale Bye arrives", 0, 0},
+    [BLOW_CLOCK_SET_BACK] = {"the wall clock is set back", 0, 0},
 };
 
 static const struct {
@@ -172,7 +175,8 @@ static void make_storm(struct maker *maker)
     uint64_t at_ms = 0;
     for (int count = pick(maker, 2, 12); count > 0; count--) {
         at_ms += draw(&maker->state, 0, chance(maker, 50) ? SECONDS(1) : SECONDS(12));
-        struct blow *blow = add_blow(maker, pick_kind(maker, BLOW_CRASH, BLOW_KINDS - 1), at_ms);
+        struct blow *blow =
+            add_blow(maker, pick_kind(maker, BLOW_CRASH, BLOW_ALL_SIGNALLED), at_ms);
         bool ends = blow->kind == BLOW_NODE_DIES || blow->kind == BLOW_EVICTION;
         blow->for_ms = ends && chance(maker, 25) ? 0 : blow->for_ms;
     }

@@ -30,6 +30,10 @@ enum blow_kind {
     /* To the job. */
     BLOW_RESTART_REQUESTED,
     BLOW_ALL_SIGNALLED, /* one after another, `for_ms` apart */
+    /* Only in stories, since no seed draws them. */
+    BLOW_STALE_FINISH,   /* pod `target` is told that the job has failed, in an older epoch */
+    BLOW_STALE_BYE,      /* the coordinator hears that pod `target` has left, in an older epoch */
+    BLOW_CLOCK_SET_BACK, /* the wall clock, by `for_ms` */
     BLOW_KINDS
 };
 

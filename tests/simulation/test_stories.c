@@ -218,3 +218,32 @@ Test(story, a_journal_that_is_behind_learns_of_attempts_that_are_gone)
                  "7 n1 starts worker-1.1\n"
                  "16 Succeeded\n");
 }
+
+Test(story, a_message_of_an_older_epoch_changes_nothing)
+{
+    expect_story(STORY(.flags = TWO_WORKERS, .nodes = 2,
+                       .blows = {{2000, BLOW_STALE_FINISH, 1, 0}, {3000, BLOW_STALE_BYE, 1, 0}}),
+                 "0 n0 starts worker-0.0\n"
+                 "0 n1 starts worker-1.0\n"
+                 "2 a stale Finish arrives: n1\n"
+                 "3 a stale Bye arrives: n1\n"
+                 "10 Succeeded\n");
+}
+
+Test(story, a_coordinator_whose_clock_is_behind_is_still_obeyed)
+{
+    expect_story(STORY(.flags = TWO_WORKERS, .nodes = 2,
+                       .blows = {{1000, BLOW_CLOCK_SET_BACK, 0, 500000},
+                                 {2000, BLOW_COORDINATOR_DIES, 0, 0},
+                                 {5000, BLOW_CRASH, 0, 0}}),
+                 "0 n0 starts worker-0.0\n"
+                 "0 n1 starts worker-1.0\n"
+                 "1 the wall clock is set back\n"
+                 "2 the coordinator dies\n"
+                 "5 crash: rank 0\n"
+                 "5 incident: worker-0 (rank 0) failed with status 1: crash; restarting the job "
+                 "(1 of 3)\n"
+                 "5 n0 starts worker-0.1\n"
+                 "5 n1 starts worker-1.1\n"
+                 "11 Succeeded\n");
+}

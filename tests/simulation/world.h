@@ -147,9 +147,10 @@ struct world {
     enum detail detail;
     uint64_t random;
     uint64_t now_ms;
-    int steps;         /* taken in this instant */
-    uint64_t quiet_ms; /* when the faults stop */
-    uint64_t end_ms;   /* NEVER until the job has ended */
+    uint64_t wall_lag_ms; /* how far the wall clock has been set back */
+    int steps;            /* taken in this instant */
+    uint64_t quiet_ms;    /* when the faults stop */
+    uint64_t end_ms;      /* NEVER until the job has ended */
     char *failure;
 
     ARRAY(struct event *) timers;

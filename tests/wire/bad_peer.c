@@ -136,8 +136,9 @@ static void send_malformed(void)
     role.name = "../worker";
     role.count = 1;
     Wire__Hello hello = WIRE__HELLO__INIT;
-    hello.roles = &(Wire__Role *){&role};
-    hello.n_roles = hello.nodes = 1;
+    hello.topology = &(Wire__Topology)WIRE__TOPOLOGY__INIT;
+    hello.topology->roles = &(Wire__Role *){&role};
+    hello.topology->n_roles = hello.topology->nodes = 1;
     hello.endpoint = &(Wire__Endpoint)WIRE__ENDPOINT__INIT;
     say(WIRE_MESSAGE(HELLO, hello, &hello), WIRE_VERSION);
 

@@ -24,7 +24,7 @@ def encode(text, schema="aimaster", kind="wire.Message"):
 def hello(rank, more=""):
     roles = 'roles {name: "worker" count: 2} roles {name: "ps" count: 1}'
     where = f'node: "n{rank}" logs: "/l" endpoint {{hostname: "n" ports: 1}}'
-    return f"hello {{{roles} {where} nodes: 2 rank: {rank} framework: 2 {more}}}"
+    return f"hello {{topology {{{roles} nodes: 2 framework: 2}} {where} rank: {rank} {more}}}"
 
 
 def events(*each):

@@ -38,9 +38,10 @@ static struct {
 static bool is_small(const Wire__Message *message)
 {
     uint64_t instances = 0;
-    for (size_t i = 0;
-         message->body_case == WIRE__MESSAGE__BODY_HELLO && i < message->hello->n_roles; i++) {
-        instances += message->hello->roles[i]->count;
+    const Wire__Topology *topology =
+        message->body_case == WIRE__MESSAGE__BODY_HELLO ? message->hello->topology : NULL;
+    for (size_t i = 0; topology && i < topology->n_roles; i++) {
+        instances += topology->roles[i]->count;
     }
     return instances <= INSTANCES_TRIED;
 }
