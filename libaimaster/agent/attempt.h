@@ -3,6 +3,7 @@
 
 #include "agent/chatter.h"
 #include "agent/environment.h"
+#include "agent/launcher_hold.h"
 #include "agent/output.h"
 #include "agent/progress.h"
 #include "agent/saving.h"
@@ -83,6 +84,7 @@ struct attempt {
     Wire__Stop ordered; /* what the coordinator has stopped it for */
     uint64_t kill_ms;
     struct stop stop;
+    struct launcher_hold hold;
     struct processes strays; /* descendants of a rank that is not our child */
 };
 

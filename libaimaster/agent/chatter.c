@@ -31,6 +31,7 @@ void chatter_note(struct attempt *attempt, bool stepped, bool new_line)
     uint64_t now_ms = agent_now(attempt->agent);
     if (stepped) {
         chatter->last_step_start = chatter->tick_start;
+        chatter->bars = (struct progress_bars){0};
     }
     chatter->tick_start = proc_now();
     bool trains = false;
@@ -61,7 +62,8 @@ static const struct writer_count *find_count(const struct chatter *chatter, pid_
 /* Who has written since the last count. */
 struct speakers {
     bool trainer;
-    bool helper; /* a thread or a program that works for the training thread */
+    bool trainer_computes; /* and so may leave the printing to a display thread */
+    bool helper;           /* a thread or a program that works for the training thread */
     bool other;
     bool runs_programs; /* the training thread waits for a child that it has just started */
 };
@@ -88,8 +90,7 @@ static void count_task(struct count *count, pid_t pid, const struct process *tas
     *(helps ? &count->speakers.helper : &count->speakers.other) |= written > before.written;
 }
 
-/* One that computes may leave the printing to a display thread. One that waits for its peers or
- * its GPU only spins. */
+/* A thread that waits for its peers or its GPU only spins. */
 static void count_trainer(struct count *count, const struct member *member,
                           const struct process *thread)
 {
@@ -100,10 +101,11 @@ static void count_trainer(struct count *count, const struct member *member,
                (struct writer_count){thread->pid, written, thread->cpu_ms, false});
     bool spins =
         member_is_in_collective(member) || probe_has_stopped_launching(&member->page->cuda);
-    count->speakers.trainer |=
-        !before || written > before->written ||
-        (!spins && is_computing(growth(before->cpu_ms, thread->cpu_ms),
-                                count->fresh->counted_ms - count->old->counted_ms));
+    count->speakers.trainer |= !before || written > before->written;
+    count->speakers.trainer_computes |=
+        before && !spins &&
+        is_computing(growth(before->cpu_ms, thread->cpu_ms),
+                     count->fresh->counted_ms - count->old->counted_ms);
 }
 
 static void count_rank(struct count *count, const struct member *member,
@@ -136,13 +138,18 @@ static void count_rank(struct count *count, const struct member *member,
     free(children.items);
 }
 
-static bool last_line_complains(const struct attempt *attempt)
+static bool shows_progress(const char *line, struct speakers speakers, struct progress_bars *bars)
 {
-    char *line = output_last_line(attempt->output);
-    bool complains = fnmatch("*@(retry|retrie|fail|error|timed out|exception)*", line,
-                             FNM_EXTMATCH | FNM_CASEFOLD) == 0;
-    free(line);
-    return complains;
+    if (speakers.trainer) {
+        return true;
+    }
+    if (fnmatch("*@(retry|retrie|fail|error|timed out|exception)*", line,
+                FNM_EXTMATCH | FNM_CASEFOLD) == 0) {
+        return false;
+    }
+    /* Of one short program after another, the one that printed may be gone already. */
+    return speakers.helper || (speakers.runs_programs && !speakers.other) ||
+           (speakers.trainer_computes && progress_bar_has_advanced(bars, line));
 }
 
 void chatter_judge(struct attempt *attempt, const struct processes *scan)
@@ -170,12 +177,11 @@ void chatter_judge(struct attempt *attempt, const struct processes *scan)
             count_rank(&count, member, scan);
         }
     }
-    /* Of one short program after another, the one that printed may be gone already. */
-    struct speakers speakers = count.speakers;
-    bool helped = speakers.helper || (speakers.runs_programs && !speakers.other);
-    if (chatter->line_ms && (speakers.trainer || (helped && !last_line_complains(attempt)))) {
+    char *line = chatter->line_ms ? output_last_line(attempt->output) : NULL;
+    if (line && shows_progress(line, count.speakers, &fresh.bars)) {
         progress_mark_at(attempt, SIGNAL_OUTPUT, chatter->line_ms);
     }
+    free(line);
     free(chatter->writers.items);
     *chatter = fresh;
 }

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "agent/proc.h"
+#include "agent/progress_bar.h"
 
 struct attempt;
 
@@ -14,6 +15,7 @@ struct chatter {
     uint64_t count_pause_ms;
     uint64_t counted_ms;                /* when `writers` was taken */
     ARRAY(struct writer_count) writers; /* the ranks' threads and children */
+    struct progress_bars bars;          /* since the last step */
 };
 
 /* To be called whenever the pages have been read. */

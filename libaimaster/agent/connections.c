@@ -5,6 +5,7 @@
 #include <linux/rtnetlink.h>
 #include <linux/sock_diag.h>
 #include <linux/tcp.h>
+#include <linux/unix_diag.h>
 #include <string.h>
 #include <sys/param.h>
 #include <unistd.h>
@@ -93,4 +94,34 @@ const struct connection *connections_find(const struct connections *all, uint64_
 {
     const struct connection key = {.inode = inode};
     return all->items ? bsearch(&key, all->items, all->count, sizeof key, by_inode) : NULL;
+}
+
+uint64_t connections_unix_peer(uint64_t inode)
+{
+    struct {
+        struct nlmsghdr header;
+        struct unix_diag_req body;
+    } request = {{.nlmsg_len = sizeof request,
+                  .nlmsg_type = SOCK_DIAG_BY_FAMILY,
+                  .nlmsg_flags = NLM_F_REQUEST},
+                 {.sdiag_family = AF_UNIX,
+                  .udiag_ino = (uint32_t)inode,
+                  .udiag_show = UDIAG_SHOW_PEER,
+                  .udiag_cookie = {INET_DIAG_NOCOOKIE, INET_DIAG_NOCOOKIE}}};
+    /* The attribute that was asked for comes first. */
+    struct {
+        struct nlmsghdr header;
+        struct unix_diag_msg body;
+        struct rtattr attribute;
+        uint32_t peer;
+    } reply = {0};
+    int fd = socket(AF_NETLINK, SOCK_DGRAM | SOCK_CLOEXEC, NETLINK_SOCK_DIAG);
+    if (fd >= 0) {
+        send(fd, &request, sizeof request, 0);
+        recv(fd, &reply, sizeof reply, MSG_DONTWAIT);
+        close(fd);
+    }
+    bool found = reply.header.nlmsg_type == SOCK_DIAG_BY_FAMILY &&
+                 reply.attribute.rta_type == UNIX_DIAG_PEER;
+    return found ? reply.peer : 0;
 }

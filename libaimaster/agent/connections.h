@@ -30,3 +30,6 @@ struct connections connections_read(void);
 
 /* NULL if that socket is neither connected nor listening. */
 const struct connection *connections_find(const struct connections *all, uint64_t inode);
+
+/* The inode of the other end of a Unix socket. 0 if it has none yet, or is no such socket. */
+uint64_t connections_unix_peer(uint64_t inode);

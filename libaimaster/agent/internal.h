@@ -30,6 +30,7 @@ struct member {
     struct attempt *attempt;
     struct identity identity;
     struct process process;
+    struct process launcher; /* of it and other ranks of its attempt; else its pid is 0 */
 
     struct page *page;
 
@@ -203,6 +204,8 @@ void stop_check(struct agent *agent);
 
 /* kill.c */
 void kill_note_descendants(struct attempt *attempt, const struct processes *tree);
+/* `fate` is as in "was killed". */
+void kill_warn_of_cut_saves(struct attempt *attempt, const char *fate, bool saving);
 void kill_attempt(struct attempt *attempt, const struct processes *tree);
 
 /* leftovers.c: to be called every tick after the command has succeeded. */

@@ -39,24 +39,23 @@ void kill_note_descendants(struct attempt *attempt, const struct processes *tree
     }
 }
 
-static void warn_of_cut_saves(struct attempt *attempt, uint64_t now_ms)
+void kill_warn_of_cut_saves(struct attempt *attempt, const char *fate, bool saving)
 {
+    struct agent *agent = attempt->agent;
+    uint64_t now_ms = agent_now(agent);
+    uint64_t began_ms = attempt->stopping ? attempt->stop.began_ms : attempt->hold.began_ms;
     char *writes = transfers_under_way(&attempt->transfers, now_ms);
     if (writes) {
-        link_warn(attempt->agent,
-                  alloc_printf("%s was killed while it was still writing%s; these may be "
-                               "incomplete: %s",
-                               attempt->instance,
-                               now_ms - attempt->stop.began_ms >= attempt->agent->grace_ms
-                                   ? " (--grace-period)"
-                                   : "",
+        link_warn(agent,
+                  alloc_printf("%s %s while it was still writing%s; these may be incomplete: %s",
+                               attempt->instance, fate,
+                               now_ms - began_ms >= agent->grace_ms ? " (--grace-period)" : "",
                                writes));
         free(writes);
-    } else if (attempt->stop.saving) {
-        link_warn(attempt->agent,
-                  alloc_printf("%s was killed while it seemed to be saving, with no file open; "
-                               "its last checkpoint may be incomplete",
-                               attempt->instance));
+    } else if (saving) {
+        link_warn(agent, alloc_printf("%s %s while it seemed to be saving, with no file open; "
+                                      "its last checkpoint may be incomplete",
+                                      attempt->instance, fate));
     }
 }
 
@@ -65,7 +64,7 @@ void kill_attempt(struct attempt *attempt, const struct processes *tree)
     struct stop *stop = &attempt->stop;
     uint64_t now_ms = agent_now(attempt->agent);
     if (stop->phase != STOP_CLEANING_UP) {
-        warn_of_cut_saves(attempt, now_ms);
+        kill_warn_of_cut_saves(attempt, "was killed", stop->saving);
         attempt->killing = true;
         stop->killed_ms = now_ms;
     }

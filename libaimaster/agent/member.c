@@ -44,6 +44,7 @@ void member_new(struct attempt *attempt, const struct identity *identity, pid_t 
         member->helper |= same && !other->ended && !other->helper;
     }
     DL_APPEND(attempt->members, member);
+    launcher_hold_note_attach(member);
     attempt->gone &= attempt->tenure == TENURE_OWN;
 }
 
@@ -176,6 +177,7 @@ static void tell_error(struct member *member)
         member->error_told = error;
         struct diagnosis diagnosis;
         if (error) {
+            launcher_hold_begin(member);
             cause_of_member(member, &diagnosis);
         }
         link_send_event(member->attempt, WIRE_EVENT(RANK_RAISED, .rank = member->identity.rank),
@@ -262,6 +264,7 @@ static void look(struct attempt *attempt, uint64_t lease_ms)
         check_page(member);
         if (!member->ended && has_died(member)) {
             member->ended = true;
+            launcher_hold_begin(member);
             member->ended_ms = agent_now(attempt->agent);
             member_close_files(member);
         }

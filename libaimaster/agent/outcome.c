@@ -13,7 +13,7 @@
 void outcome_note_sigterm(struct member *member)
 {
     struct agent *agent = member->attempt->agent;
-    uint32_t sigterms = member->page->sigterms;
+    uint32_t sigterms = member->page->foreign_sigterms;
     if (sigterms != member->sigterms && !member->attempt->stopping && !member->under_timeout) {
         member->preempted = true;
         member->sigterm_ms = agent_now(agent);

@@ -173,7 +173,7 @@ static bool rank_is_saving(struct member *member, uint64_t steps, uint64_t now_m
             (computes && is_recent(sign_ms, now_ms, PREPARATION_MS)));
 }
 
-bool saving_is_under_way(struct attempt *attempt)
+bool saving_is_under_way(struct attempt *attempt, uint64_t steps_before)
 {
     struct saving *saving = &attempt->saving;
     saving_sample(attempt);
@@ -184,7 +184,7 @@ bool saving_is_under_way(struct attempt *attempt)
     uint64_t ranks = 0;
     struct member *member;
     DL_COUNT(attempt->members, member, ranks);
-    uint64_t steps = ranks ? howmany(growth(attempt->stop.steps, saving->steps), ranks) : 0;
+    uint64_t steps = ranks ? howmany(growth(steps_before, saving->steps), ranks) : 0;
     bool under_way = is_recent(saving->background_ms, now_ms, SAVE_GAP_MS);
     DL_FOREACH (attempt->members, member) {
         under_way |= rank_is_saving(member, steps, now_ms);

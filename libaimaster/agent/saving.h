@@ -26,8 +26,9 @@ void saving_sample(struct attempt *attempt);
 /* The same for its other processes. To be called at each scan. */
 void saving_sample_children(struct attempt *attempt, const struct processes *tree);
 
-/* For an attempt that is being stopped, right after transfers_scan. */
-bool saving_is_under_way(struct attempt *attempt);
+/* To be called right after transfers_scan. `steps_before` is the sum of its ranks' steps when the
+ * stop or the fault came. */
+bool saving_is_under_way(struct attempt *attempt, uint64_t steps_before);
 
 /* Whether a rank is about to get an exception from a dead peer, and would catch it. */
 bool saving_may_follow(const struct attempt *attempt);

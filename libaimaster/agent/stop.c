@@ -157,14 +157,14 @@ static bool a_script_runs(const struct stop *stop)
 /* A signal would cut a save short, even through a handler. But whoever stops a job expects its
  * handlers to be run at once. */
 static bool holds_signal_back(const struct attempt *attempt, const struct targets *targets,
-                              bool saving, uint64_t now_ms)
+                              uint64_t now_ms)
 {
     const struct stop *stop = &attempt->stop;
     if (!is_after_fault(attempt)) {
-        return saving && !any_is_prepared(attempt, &targets->trainers);
+        return stop->saving && !any_is_prepared(attempt, &targets->trainers);
     }
-    return saving || (stop->signal != SIGKILL && saving_may_follow(attempt) &&
-                      now_ms - stop->began_ms < stop->idle_grace_ms);
+    return stop->saving || (stop->signal != SIGKILL && saving_may_follow(attempt) &&
+                            now_ms - stop->began_ms < stop->idle_grace_ms);
 }
 
 /* Many trainers take a second signal for an order to exit at once, so they get ours only if their
@@ -208,10 +208,10 @@ static void signal_the_deferred(struct stop *stop, uint64_t now_ms)
 }
 
 /* Returns whether it is time to kill what is left. */
-static bool wait_for_signalled(struct attempt *attempt, bool saving, uint64_t now_ms)
+static bool wait_for_signalled(struct attempt *attempt, uint64_t now_ms)
 {
     struct stop *stop = &attempt->stop;
-    if (saving) {
+    if (stop->saving) {
         return false;
     }
     signal_the_forgotten(attempt, now_ms);
@@ -226,13 +226,13 @@ static bool wait_for_signalled(struct attempt *attempt, bool saving, uint64_t no
 static bool advance(struct attempt *attempt, const struct processes *tree, uint64_t now_ms)
 {
     struct stop *stop = &attempt->stop;
-    bool saving = stop->saving = saving_is_under_way(attempt);
+    stop->saving = saving_is_under_way(attempt, stop->steps);
     if (now_ms >= attempt->kill_ms || (tree->count == 0 && !attempt->members)) {
         return true;
     }
     if (stop->phase == STOP_HOLDING) {
         struct targets targets = targets_find(attempt, tree);
-        bool holds = holds_signal_back(attempt, &targets, saving, now_ms);
+        bool holds = holds_signal_back(attempt, &targets, now_ms);
         if (holds) {
             freeze_wrappers(attempt, &targets);
         } else if (stop->signal != SIGKILL) {
@@ -243,7 +243,7 @@ static bool advance(struct attempt *attempt, const struct processes *tree, uint6
             return !holds;
         }
     }
-    return wait_for_signalled(attempt, saving, now_ms);
+    return wait_for_signalled(attempt, now_ms);
 }
 
 void stop_attempt(struct attempt *attempt, int signal, uint64_t grace_ms, const char *reason)
@@ -286,7 +286,7 @@ void stop_check(struct agent *agent)
     bool any = false;
     struct attempt *attempt;
     DL_FOREACH (agent->attempts, attempt) {
-        any |= is_being_stopped(attempt);
+        any |= is_being_stopped(attempt) || attempt->hold.launcher.pid;
     }
     if (!any) {
         return;
@@ -297,6 +297,7 @@ void stop_check(struct agent *agent)
     transfers_scan(agent, &scan);
     uint64_t now_ms = agent_now(agent);
     DL_FOREACH (agent->attempts, attempt) {
+        launcher_hold_review(attempt);
         if (is_being_stopped(attempt)) {
             struct processes tree = attempt_tree(attempt, &scan);
             kill_note_descendants(attempt, &tree);

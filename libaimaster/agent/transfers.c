@@ -35,9 +35,13 @@ struct transfer {
     uint64_t inode;
     char *name; /* the path, or the peer; NULL for a socket that is not connected yet */
     struct process holder;
-    bool ignored; /* a socket that is not TCP, or that joins the job's own processes */
-    bool log;     /* it matters only while it grows fast */
-    bool early;   /* it was there by the first step */
+    int fd;
+    bool ignored;         /* a socket that joins the job's own processes, or has no counts */
+    bool counted_by_rank; /* a socket that is not TCP, for which the kernel keeps no counts */
+    bool lacks_counts;    /* such a socket, in a process that is no rank yet */
+    uint64_t peer_inode;  /* of a Unix socket, once it is known */
+    bool log;             /* it matters only while it grows fast */
+    bool early;           /* it was there by the first step */
     uint64_t first_steps;
 
     uint64_t bytes; /* the file's size, or what the connection has sent */
@@ -57,6 +61,14 @@ static int by_identity(const void *one, const void *other)
                                   : (a->inode > b->inode) - (a->inode < b->inode);
 }
 
+static const struct transfer *find_transfer(const struct transfers *transfers,
+                                            const struct transfer *key)
+{
+    return transfers->open.items ? bsearch(key, transfers->open.items, transfers->open.count,
+                                           sizeof *key, by_identity)
+                                 : NULL;
+}
+
 static void note_bytes(struct transfer *transfer, uint64_t bytes, uint64_t stamp, uint64_t now_ms)
 {
     if (bytes != transfer->bytes || stamp != transfer->stamp) {
@@ -73,11 +85,26 @@ static void note_bytes(struct transfer *transfer, uint64_t bytes, uint64_t stamp
     }
 }
 
-static bool is_tcp(const char *link)
+static void classify_socket(struct transfer *transfer, const char *link, bool has_counts)
 {
     char protocol[16] = "";
     getxattr(link, "system.sockprotoname", protocol, sizeof protocol - 1);
-    return strncmp(protocol, "TCP", strlen("TCP")) == 0;
+    if (strncmp(protocol, "TCP", strlen("TCP")) == 0) {
+        return;
+    }
+    transfer->ignored = transfer->lacks_counts = !has_counts;
+    if (has_counts) {
+        transfer->counted_by_rank = true;
+        transfer->name = alloc_printf("an upload on a %s socket", protocol);
+    }
+}
+
+static void note_socket(struct transfers *transfers, struct transfer *transfer, uint64_t sent,
+                        uint64_t received, uint64_t now_ms)
+{
+    transfers->socket_bytes += growth(transfer->bytes + transfer->received, sent + received);
+    transfer->received = received;
+    note_bytes(transfer, sent, 0, now_ms);
 }
 
 /* Shared memory counts as one: most of it is no save, and is held open unchanged. */
@@ -99,9 +126,10 @@ static bool is_written_file(const char *link, const char *path, struct statx *fi
            S_ISREG(file->stx_mode) && file->stx_nlink > 0;
 }
 
-/* Adds the descriptor to `fresh`, with what `old` knew of it. */
+/* Adds the descriptor to `fresh`, with what `old` knew of it. `page` is NULL unless a rank holds
+ * it. */
 static void add_descriptor(struct transfers *fresh, const struct transfers *old,
-                           const struct process *holder, int fd, uint64_t now_ms)
+                           const struct process *holder, struct page *page, int fd, uint64_t now_ms)
 {
     char link[64];
     char path[PATH_MAX] = "";
@@ -115,16 +143,22 @@ static void add_descriptor(struct transfers *fresh, const struct transfers *old,
     struct transfer transfer = {.device = makedev(file.stx_dev_major, file.stx_dev_minor),
                                 .inode = socket ? strtoull(path + strlen("socket:["), NULL, 10)
                                                 : file.stx_ino};
-    const struct transfer *known =
-        old->open.items
-            ? bsearch(&transfer, old->open.items, old->open.count, sizeof transfer, by_identity)
-            : NULL;
-    if (known) {
+    const struct transfer *known = find_transfer(old, &transfer);
+    struct page_socket *counts = page && fd < PAGE_SOCKETS ? &page->sockets[fd] : NULL;
+    /* Other holders of a socket, such as a rank's forked children, have no part in its counts. */
+    if (known && known->counted_by_rank && (known->holder.pid != holder->pid || known->fd != fd)) {
+        return;
+    }
+    bool has_become_a_ranks = known && known->lacks_counts && counts;
+    if (known && !has_become_a_ranks) {
         transfer = *known;
         transfer.name = known->name ? alloc_copy(known->name) : NULL;
     } else {
         transfer.name = socket ? NULL : alloc_copy(path);
-        transfer.ignored = socket && !is_tcp(link);
+        transfer.fd = fd;
+        if (socket) {
+            classify_socket(&transfer, link, counts != NULL);
+        }
         transfer.log = !socket && is_log(holder, fd, path);
         transfer.early = old->steps == 0;
         transfer.first_steps = fresh->steps;
@@ -136,18 +170,26 @@ static void add_descriptor(struct transfers *fresh, const struct transfers *old,
         note_bytes(&transfer, file.stx_size,
                    (uint64_t)file.stx_mtime.tv_sec << 32 | file.stx_mtime.tv_nsec, now_ms);
     }
+    uint64_t sent = socket && counts ? atomic_exchange(&counts->sent, 0) : 0;
+    uint64_t received = socket && counts ? atomic_exchange(&counts->received, 0) : 0;
+    if (transfer.counted_by_rank && !transfer.ignored) {
+        note_socket(fresh, &transfer, transfer.bytes + sent, transfer.received + received, now_ms);
+    }
     ARRAY_PUSH(fresh->open, transfer);
 }
 
-static void add_process(struct transfers *fresh, const struct transfers *old,
+static void add_process(struct transfers *fresh, const struct attempt *attempt,
                         const struct process *holder, uint64_t now_ms)
 {
+    const struct member *member;
+    DL_SEARCH_SCALAR(attempt->members, member, process.pid, holder->pid);
     char path[64];
     snprintf(path, sizeof path, "/proc/%d/fd", holder->pid);
     DIR *directory = opendir(path);
     for (const struct dirent *entry; directory && (entry = readdir(directory));) {
         if (entry->d_name[0] != '.') {
-            add_descriptor(fresh, old, holder, (int)strtol(entry->d_name, NULL, 10), now_ms);
+            add_descriptor(fresh, &attempt->transfers, holder, member ? member->page : NULL,
+                           (int)strtol(entry->d_name, NULL, 10), now_ms);
         }
     }
     if (directory) {
@@ -155,7 +197,8 @@ static void add_process(struct transfers *fresh, const struct transfers *old,
     }
 }
 
-/* A forked child holds its parent's descriptors too. The parent, being older, stands for both. */
+/* A forked child holds its parent's descriptors too. The parent, being older, stands for both,
+ * unless only the child has counts. */
 static void drop_duplicates(struct transfers *transfers)
 {
     struct transfer *items = transfers->open.items;
@@ -166,10 +209,16 @@ static void drop_duplicates(struct transfers *transfers)
             items[kept++] = *transfer;
             continue;
         }
-        if (transfer->holder.start < items[kept - 1].holder.start) {
-            items[kept - 1].holder = transfer->holder;
+        struct transfer *first = &items[kept - 1];
+        bool log = first->log || transfer->log;
+        if (transfer->counted_by_rank && !first->counted_by_rank) {
+            struct transfer dropped = *first;
+            *first = *transfer;
+            *transfer = dropped;
+        } else if (transfer->holder.start < first->holder.start && !first->counted_by_rank) {
+            first->holder = transfer->holder;
         }
-        items[kept - 1].log |= transfer->log;
+        first->log = log;
         free(transfer->name);
     }
     transfers->open.count = kept;
@@ -181,7 +230,7 @@ static void list_descriptors(struct attempt *attempt, const struct processes *sc
                               .socket_bytes = attempt->transfers.socket_bytes};
     struct processes tree = attempt_tree(attempt, scan);
     ARRAY_EACH (process, tree) {
-        add_process(&fresh, &attempt->transfers, process, now_ms);
+        add_process(&fresh, attempt, process, now_ms);
     }
     saving_sample_children(attempt, &tree);
     free(tree.items);
@@ -192,9 +241,10 @@ static void list_descriptors(struct attempt *attempt, const struct processes *sc
     attempt->transfers = fresh;
 }
 
+/* A TCP socket, unless it is known to join the job's own processes. */
 static bool may_lead_outside(const struct transfer *transfer)
 {
-    return transfer->device == 0 && !transfer->ignored;
+    return transfer->device == 0 && !transfer->ignored && !transfer->counted_by_rank;
 }
 
 static int by_ends(const void *one, const void *other)
@@ -263,15 +313,31 @@ static void read_sockets(struct agent *agent, uint64_t now_ms)
                                            : transfer->name != NULL; /* it has been closed */
             if (connection && !transfer->ignored) {
                 transfer->name = transfer->name ? transfer->name : name_peer(&connection->peer);
-                transfers->socket_bytes += growth(transfer->bytes + transfer->received,
-                                                  connection->sent + connection->received);
-                transfer->received = connection->received;
-                note_bytes(transfer, connection->sent, 0, now_ms);
+                note_socket(transfers, transfer, connection->sent, connection->received, now_ms);
             }
         }
     }
     free(held.items);
     free(all.items);
+}
+
+static bool is_held_by_the_job(const struct agent *agent, uint64_t socket_inode)
+{
+    const struct attempt *attempt;
+    DL_FOREACH (agent->attempts, attempt) {
+        if (find_transfer(&attempt->transfers, &(struct transfer){.inode = socket_inode})) {
+            return true;
+        }
+    }
+    return false;
+}
+
+static void ignore_if_within_the_job(const struct agent *agent, struct transfer *transfer)
+{
+    if (transfer->counted_by_rank && !transfer->ignored && !transfer->peer_inode) {
+        transfer->peer_inode = connections_unix_peer(transfer->inode);
+        transfer->ignored = transfer->peer_inode && is_held_by_the_job(agent, transfer->peer_inode);
+    }
 }
 
 void transfers_scan(struct agent *agent, const struct processes *scan)
@@ -281,7 +347,10 @@ void transfers_scan(struct agent *agent, const struct processes *scan)
     struct attempt *attempt;
     DL_FOREACH (agent->attempts, attempt) {
         list_descriptors(attempt, scan, now_ms);
+    }
+    DL_FOREACH (agent->attempts, attempt) {
         ARRAY_EACH (transfer, attempt->transfers.open) {
+            ignore_if_within_the_job(agent, transfer);
             has_sockets |= may_lead_outside(transfer);
         }
     }

@@ -1,6 +1,7 @@
 /* Standing in for another library's function. */
 #pragma once
 
+#include <dlfcn.h>
 #include <stdatomic.h>
 #include <stdbool.h>
 #include <stdint.h>
@@ -11,6 +12,22 @@
 /* For a variable that a constructor writes. The loader has already dirtied the
  * page of .data, while each page of .bss would cost every process a fault. */
 #define SET_AT_LOAD __attribute__((section(".data")))
+
+/* Defines next_NAME(), which returns libc's NAME. That is looked up at load, because a signal
+ * handler or the child of a vfork may call it, and dlsym is unsafe there. */
+#define INTERPOSE_NEXT(NAME)                                                                       \
+    static SET_AT_LOAD __typeof__(NAME) *_Atomic found_##NAME;                                     \
+    static __attribute__((constructor)) void find_##NAME(void)                                     \
+    {                                                                                              \
+        found_##NAME = (__typeof__(NAME) *)dlsym(RTLD_NEXT, #NAME);                                \
+    }                                                                                              \
+    static __typeof__(NAME) *next_##NAME(void)                                                     \
+    {                                                                                              \
+        if (!found_##NAME) { /* another library's constructor has run first */                     \
+            find_##NAME();                                                                         \
+        }                                                                                          \
+        return found_##NAME;                                                                       \
+    }
 
 /* The definition of `name` that the caller would have reached without us: the
  * next one, or else one in a library loaded with RTLD_LOCAL. NULL if there is

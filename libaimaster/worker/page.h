@@ -50,6 +50,7 @@ enum {
     PAGE_MESSAGE_SIZE = 512,
     PAGE_COLLECTIVES = 256,
     PAGE_STEP_TIMES = 15,
+    PAGE_SOCKETS = 4096,
     PAGE_CUDA_WAITS = 8,
     PAGE_CUDA_ERRORS = 1024,
     PAGE_ERROR_SIZE = 16384,
@@ -78,6 +79,12 @@ struct page_communicator {
     /* 1 + this rank's number in it. The slot's `peer` is then such a number too. */
     uint32_t member;
     uint32_t enqueues; /* calls are counted as they are enqueued, and `left` means nothing */
+};
+
+/* Bytes through send and recv on one descriptor. The agent takes them, and leaves zeros. */
+struct page_socket {
+    _Atomic uint64_t sent;
+    _Atomic uint64_t received;
 };
 
 enum page_cuda_call {
@@ -126,8 +133,9 @@ struct page {
     _Atomic uint32_t queued_lines;       /* that this thread has logged through another */
     _Atomic uint32_t collectives_failed; /* have thrown an exception */
     _Atomic uint32_t http_sent;          /* bytes, by Python's http.client; it wraps round */
-    _Atomic uint32_t sigterms;           /* that its Python handler has been run for */
-    _Atomic uint8_t handles_sigterm;     /* that handler has not returned */
+    _Atomic uint16_t sigterms;           /* that it has handled or waited for */
+    _Atomic uint16_t foreign_sigterms;   /* those of them that it has not sent itself */
+    _Atomic uint8_t handles_sigterm;     /* its Python handler has not returned */
     _Atomic uint8_t saves;               /* calls of a framework's save that are under way */
     _Atomic uint8_t save_events;         /* their starts and ends; it wraps round */
     _Atomic uint8_t catches;             /* its script would catch a collective's exception */
@@ -180,6 +188,7 @@ struct page {
     /* The page of release 0.1.0 ends here. */
     _Alignas(64) struct page_communicator communicators[PAGE_COLLECTIVES];
     struct page_cuda cuda;
+    struct page_socket sockets[PAGE_SOCKETS]; /* by descriptor */
 };
 
 #define PAGE_FIRST_SIZE offsetof(struct page, communicators)

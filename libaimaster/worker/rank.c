@@ -225,6 +225,11 @@ struct page *rank_page_at_end(void)
     return page && getpid() == self.pid ? page : NULL;
 }
 
+struct page *rank_page_unchecked(void)
+{
+    return self.page;
+}
+
 void rank_lock(void)
 {
     pthread_mutex_lock(&page_mutex);

@@ -28,6 +28,9 @@ struct page *rank_page_if_attached(void);
  * made by vfork. Async-signal-safe. */
 struct page *rank_page_at_end(void);
 
+/* The page, with no system call and no check of the agent's lease. Async-signal-safe. */
+struct page *rank_page_unchecked(void);
+
 /* Held to change the page's tables, and while the page moves to a new memfd.
  * Call nothing else in this file while holding it. */
 void rank_lock(void);

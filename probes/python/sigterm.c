@@ -17,7 +17,6 @@ static py_object *run_handler(py_object *own, py_object *args)
 {
     struct page *page = rank_page_at_end();
     if (page) {
-        page->sigterms++;
         page->handles_sigterm = true;
     }
     py_object *result = py.PyObject_Call(own, args, NULL);

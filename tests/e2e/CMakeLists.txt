@@ -4,3 +4,6 @@ if(NOT AIMASTER_SANITIZE)
     set_tests_properties(processes PROPERTIES LABELS e2e TIMEOUT 1500
         ENVIRONMENT AIMASTER_BUILD_DIR=${PROJECT_BINARY_DIR})
 endif()
+
+add_executable(until_sigterm until_sigterm.c)
+target_link_libraries(until_sigterm PRIVATE aimaster)

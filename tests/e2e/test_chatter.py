@@ -68,12 +68,39 @@ def test_work_that_prints_its_progress_is_spared(sandbox, work):
     assert (job.wait(), job.incidents) == (0, [])
 
 
-def test_so_is_work_that_computes_while_a_display_thread_prints(sandbox):
-    code = f"""{START}threading.Thread(target=talk, daemon=True).start()
-train_a_while()
-end = time.monotonic() + {LONG_S}
-while time.monotonic() < end:
-    pass
+SPIN = """
+def spin(seconds):
+    end = time.monotonic() + seconds
+    while time.monotonic() < end:
+        pass
+
+def display(line):
+    for tick in ticks(3600):
+        print(eval(line))
 """
-    job = sandbox.run(HANGS, trainer(sandbox, code))
+
+
+def spinning(line, seconds):
+    """A training thread that computes in silence, beside an older thread that prints `line`."""
+    thread = f"threading.Thread(target=display, args=[{f'f{line!r}'!r}], daemon=True).start()"
+    return f"{START}{SPIN}{thread}\ntrain_a_while()\nspin({seconds})"
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        "item {tick}",
+        "step {step}/1000, {tick} s",
+        "cpu {90 + tick * 7 % 11}% at {tick}",
+        "attempt {tick}/9999 failed",
+    ],
+)
+def test_nor_does_it_hide_a_training_thread_that_spins(sandbox, line):
+    job = sandbox.run(HANGS, trainer(sandbox, spinning(line, 3600)))
+    assert (job.wait(), job.actions()) == (124, ["fail_job"])
+
+
+@pytest.mark.parametrize("line", ["Validation {tick}/9999", "\x1b[32meval\x1b[0m {tick / 5:.1f}%"])
+def test_work_that_computes_while_a_display_thread_shows_its_progress_is_spared(sandbox, line):
+    job = sandbox.run(HANGS, trainer(sandbox, spinning(line, LONG_S)))
     assert (job.wait(), job.incidents) == (0, [])

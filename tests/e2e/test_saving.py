@@ -136,7 +136,50 @@ def test_an_upload_is_no_hang(sandbox, storage):
     assert (job.wait(), job.incidents) == (0, [])
 
 
-def test_nor_is_one_with_a_connection_for_each_part(sandbox):
+@pytest.fixture(params=["unix", "udp"])
+def local_storage(request, sandbox):
+    """The same, on a socket for which the kernel keeps no counts. Yields the code that connects."""
+    family, address = {
+        "unix": ("AF_UNIX", f"\0{sandbox.path.name}"),
+        "udp": ("AF_INET", ("127.0.0.1", 0)),
+    }[request.param]
+    with socket.socket(getattr(socket, family), socket.SOCK_DGRAM) as server:
+        server.bind(address)
+
+        def echo():
+            while (request := server.recvfrom(1 << 16))[0]:
+                server.sendto(bytes(50_000 if request[0] == b"get" else 1), request[1])
+
+        thread = threading.Thread(target=echo, daemon=True)
+        thread.start()
+        yield (
+            f"import socket; link = socket.socket(socket.{family}, socket.SOCK_DGRAM); "
+            f"link.bind({'' if family == 'AF_UNIX' else address!r}); "
+            f"link.connect({server.getsockname()!r})"
+        )
+        server.sendto(b"", server.getsockname())
+        thread.join()
+
+
+@pytest.mark.parametrize("message", ["bytes(50_000)", "b'get'"], ids=["upload", "download"])
+def test_nor_is_traffic_on_another_kind_of_socket(sandbox, local_storage, message):
+    code = f"{local_storage}\ntrain()\nfor _ in ticks(3): link.send({message}); link.recv(1 << 16)"
+    job = sandbox.run(HANGS, trainer(sandbox, code))
+    assert (job.wait(), job.incidents) == (0, [])
+
+
+def test_a_survivor_finishes_an_upload_on_such_a_socket(sandbox, local_storage):
+    save = f"""
+        {local_storage}
+        for tick in ticks({SLOW_S}):
+            link.send(bytes(50_000)), link.recv(1)
+            tick == 2 and mark("saving")
+    """
+    assert sandbox.run(f"-n 2 {RETRY}", saver(sandbox, save)).wait() == 0
+    assert (sandbox.path / "saved.worker-0.0").exists()
+
+
+def test_an_upload_with_a_connection_for_each_part_is_no_hang(sandbox):
     class Sink(http.server.BaseHTTPRequestHandler):
         def do_PUT(self):
             self.rfile.read(int(self.headers["Content-Length"]))
@@ -159,11 +202,16 @@ def test_nor_is_one_with_a_connection_for_each_part(sandbox):
         server.shutdown()
 
 
-def test_but_traffic_among_the_jobs_own_processes_is_no_progress(sandbox):
-    code = """
+@pytest.mark.parametrize(
+    "ends",
+    ["socket.create_connection(server.getsockname()), server.accept()[0]", "socket.socketpair()"],
+    ids=["tcp", "unix"],
+)
+def test_but_traffic_among_the_jobs_own_processes_is_no_progress(sandbox, ends):
+    code = f"""
         import socket
         server = socket.create_server(("127.0.0.1", 0))
-        sender, receiver = socket.create_connection(server.getsockname()), server.accept()[0]
+        sender, receiver = {ends}
         train()
         for _ in ticks(3600):
             sender.sendall(bytes(20_000))

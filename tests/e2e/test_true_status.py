@@ -6,6 +6,7 @@ import signal
 
 import pytest
 
+import harness
 from e2e.cluster import coordinator_of
 from e2e.scenario import ASYNC, RETRY, WAITER, messages, shell, trainer
 from harness import preload
@@ -84,13 +85,32 @@ def test_but_not_one_that_has_trained_on_for_the_whole_grace(sandbox):
     code = """
         signal.signal(signal.SIGTERM, lambda *_: None)
         train()
-        os.kill(os.getpid(), signal.SIGTERM)
+        os.system(f"kill {os.getpid()}")
         train_until("go")
     """
     job = sandbox.run("--grace-period=0.2", trainer(sandbox, code))
     job.wait_steps(ranks=1, step=75)
     sandbox.touch("go")
     assert (job.wait(), job.incidents) == (0, [])
+
+
+@pytest.mark.parametrize("send", ["os.kill(os.getpid(), 15)", "signal.raise_signal(15)"])
+def test_nor_one_that_has_told_itself_to_stop(sandbox, send):
+    code = f"signal.signal(signal.SIGTERM, lambda *_: sys.exit(0)); train(); {send}; hang()"
+    job = sandbox.run("--enable-job-restart", trainer(sandbox, code))
+    assert (job.wait(), job.incidents) == (0, [])
+
+
+@pytest.mark.parametrize(
+    "way", ["sigaction", "signal", "iso", "sigwait", "sigwaitinfo", "sigtimedwait", "signalfd"]
+)
+def test_a_c_trainer_that_leaves_on_anothers_sigterm_was_preempted(sandbox, way):
+    job = sandbox.run("", [harness.BUILD_DIR / "tests/bin/until_sigterm", way])
+    job.wait_steps(ranks=1)
+    os.kill(job.ranks("pid")[0], signal.SIGTERM)
+    assert job.wait() == 143
+    assert [incident["category"] for incident in job.incidents] == ["preempted"]
+    assert "saved" in job.stdout
 
 
 def test_the_program_sees_its_own_handler_and_exit(sandbox):

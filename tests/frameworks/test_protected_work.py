@@ -126,3 +126,38 @@ def test_a_trainer_that_leaves_on_anothers_sigterm_has_not_succeeded(sandbox, py
     assert job.wait() == 143
     assert [incident["category"] for incident in job.incidents] == ["preempted"]
     assert framework == "lightning" or any(sandbox.path.glob("checkpoints/checkpoint-*"))
+
+
+# Rank 1 dies just after torchrun has looked at its ranks, so that the test does not race with it.
+UNDER_TORCHRUN = """
+import os, signal, time
+from pathlib import Path
+import torch
+
+def looks():
+    return Path(f"/proc/{os.getppid()}/status").read_text().split("\\nvoluntary")[1].split()[1]
+
+torch.distributed.init_process_group("gloo")
+torch.optim.SGD([torch.ones(1, requires_grad=True)], lr=0.1).step()
+torch.distributed.barrier()
+if os.environ["RANK"] == "1":
+    before = looks()
+    while looks() == before:
+        time.sleep(0.01)
+    time.sleep(0.1)
+    os.kill(os.getpid(), signal.SIGKILL)
+with open("weights", "wb", buffering=0) as file:
+    for _ in range(50):
+        file.write(bytes(100_000))
+        time.sleep(0.1)
+Path("saved").touch()
+time.sleep(3600)
+"""
+
+
+def test_an_inner_torchrun_does_not_cut_a_save(sandbox, pytorch):
+    _, script = sandbox.script(UNDER_TORCHRUN, pytorch)
+    torchrun = "-m torch.distributed.run --standalone --nproc-per-node=2 --monitor-interval=1"
+    job = sandbox.run("", [pytorch, *torchrun.split(), script])
+    assert job.wait() != 0
+    assert (sandbox.path / "saved").exists()

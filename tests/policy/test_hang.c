@@ -389,8 +389,8 @@ Test(learned, a_late_sample_does_not_begin_a_new_pause)
     sim_run_for(sim, SECONDS(40));
     sim_take_trace(sim);
     BEHAVE(sim, "worker-0", .latency_ms = 5);
-    sim_run_for(sim, SECONDS(200));
-    expect_trace(sim, "");
+    sim_run_for(sim, SECONDS(250));
+    expect_trace(sim, "305.0 warning: the job has made no progress for 285 s\n");
     sim_free(sim);
 }
 

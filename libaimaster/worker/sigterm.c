@@ -1,0 +1,201 @@
+/* Counts the SIGTERMs that the host takes, by a handler, sigwait or a signalfd. A rank that exits 0
+ * after one from another process was pre-empted, and has not finished its training. */
+#include "interpose.h"
+#include "rank.h"
+
+#include <signal.h>
+#include <sys/signalfd.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+
+INTERPOSE_NEXT(sigaction)
+INTERPOSE_NEXT(signal)
+INTERPOSE_NEXT(__sysv_signal)
+INTERPOSE_NEXT(sigwait)
+INTERPOSE_NEXT(sigwaitinfo)
+INTERPOSE_NEXT(sigtimedwait)
+INTERPOSE_NEXT(signalfd)
+INTERPOSE_NEXT(read)
+INTERPOSE_NEXT(kill)
+INTERPOSE_NEXT(raise)
+
+static _Atomic bool sent_to_self;
+
+static void note_signal(int number)
+{
+    struct page *page = number == SIGTERM ? rank_page_at_end() : NULL;
+    if (page) {
+        page->sigterms++;
+        page->foreign_sigterms += !atomic_exchange(&sent_to_self, false);
+    }
+}
+
+/* Not after vfork, where the flag would be the parent's. */
+static void note_sending_to_self(int number)
+{
+    if (number == SIGTERM && rank_page_at_end()) {
+        sent_to_self = true;
+    }
+}
+
+INTERPOSE int kill(pid_t pid, int sig)
+{
+    if (sig == SIGTERM && (pid == 0 || pid == getpid() || pid == -getpgrp())) {
+        note_sending_to_self(sig);
+    }
+    return next_kill()(pid, sig);
+}
+
+INTERPOSE int raise(int sig)
+{
+    note_sending_to_self(sig);
+    return next_raise()(sig);
+}
+
+/* The kernel is given a trampoline in place of each handler, with the same flags and mask. A
+ * trampoline stands for one handler for good, so handlers may chain, and threads may race. One that
+ * takes only the signal's number ignores the other two arguments. */
+typedef void handler_function(int, siginfo_t *, void *);
+
+enum { TRAMPOLINES = 8 };
+
+static handler_function *_Atomic handlers[TRAMPOLINES];
+
+#define TRAMPOLINE(N)                                                                              \
+    static void trampoline_##N(int number, siginfo_t *info, void *context)                         \
+    {                                                                                              \
+        note_signal(number);                                                                       \
+        handlers[N](number, info, context);                                                        \
+    }
+TRAMPOLINE(0)
+TRAMPOLINE(1)
+TRAMPOLINE(2)
+TRAMPOLINE(3)
+TRAMPOLINE(4)
+TRAMPOLINE(5)
+TRAMPOLINE(6)
+TRAMPOLINE(7)
+
+static handler_function *const trampolines[TRAMPOLINES] = {trampoline_0, trampoline_1, trampoline_2,
+                                                           trampoline_3, trampoline_4, trampoline_5,
+                                                           trampoline_6, trampoline_7};
+
+/* With no trampoline left, the handler goes unwatched. */
+static void wrap(struct sigaction *action)
+{
+    if (action->sa_handler == SIG_DFL || action->sa_handler == SIG_IGN ||
+        action->sa_handler == SIG_ERR) {
+        return;
+    }
+    for (int i = 0; i < TRAMPOLINES; i++) {
+        handler_function *taken = NULL;
+        if (atomic_compare_exchange_strong(&handlers[i], &taken, action->sa_sigaction) ||
+            taken == action->sa_sigaction) {
+            action->sa_sigaction = trampolines[i];
+            return;
+        }
+    }
+}
+
+static void unwrap(struct sigaction *action)
+{
+    for (int i = 0; i < TRAMPOLINES; i++) {
+        if (action->sa_sigaction == trampolines[i]) {
+            action->sa_sigaction = handlers[i];
+            return;
+        }
+    }
+}
+
+INTERPOSE int sigaction(int sig, const struct sigaction *act, struct sigaction *oact)
+{
+    struct sigaction wrapped;
+    if (sig == SIGTERM && act) {
+        wrapped = *act;
+        wrap(&wrapped);
+        act = &wrapped;
+    }
+    int result = next_sigaction()(sig, act, oact);
+    if (sig == SIGTERM && oact && result == 0) {
+        unwrap(oact);
+    }
+    return result;
+}
+
+static sighandler_t set_handler(sighandler_t (*set)(int, sighandler_t), int number,
+                                sighandler_t handler)
+{
+    struct sigaction action = {.sa_handler = handler};
+    if (number == SIGTERM) {
+        wrap(&action);
+    }
+    action.sa_handler = set(number, action.sa_handler);
+    unwrap(&action);
+    return action.sa_handler;
+}
+
+INTERPOSE sighandler_t signal(int sig, sighandler_t handler)
+{
+    return set_handler(next_signal(), sig, handler);
+}
+
+/* What `signal` is in a program that was compiled as strict ISO C. */
+INTERPOSE sighandler_t __sysv_signal(int sig, sighandler_t handler)
+{
+    return set_handler(next___sysv_signal(), sig, handler);
+}
+
+INTERPOSE int sigwait(const sigset_t *set, int *sig)
+{
+    int error = next_sigwait()(set, sig);
+    note_signal(error ? 0 : *sig);
+    return error;
+}
+
+INTERPOSE int sigwaitinfo(const sigset_t *set, siginfo_t *info)
+{
+    int number = next_sigwaitinfo()(set, info);
+    note_signal(number);
+    return number;
+}
+
+INTERPOSE int sigtimedwait(const sigset_t *set, siginfo_t *info, const struct timespec *timeout)
+{
+    int number = next_sigtimedwait()(set, info, timeout);
+    note_signal(number);
+    return number;
+}
+
+static SET_AT_LOAD _Atomic int sigterm_fd = -1;
+
+INTERPOSE int signalfd(int fd, const sigset_t *mask, int flags)
+{
+    int result = next_signalfd()(fd, mask, flags);
+    if (result >= 0 && sigismember(mask, SIGTERM)) {
+        sigterm_fd = result;
+    }
+    return result;
+}
+
+/* The descriptor may have been closed and used again, but a file's data hardly looks like this. */
+static ssize_t read_signals(int fd, void *buffer, size_t capacity)
+{
+    ssize_t size = next_read()(fd, buffer, capacity);
+    struct signalfd_siginfo info;
+    for (ssize_t at = 0; at < size && size % sizeof info == 0; at += sizeof info) {
+        __builtin_memcpy(&info, (char *)buffer + at, sizeof info);
+        if (info.ssi_errno == 0 && info.ssi_code == SI_USER && info.ssi_pid > 0) {
+            note_signal((int)info.ssi_signo);
+        }
+    }
+    return size;
+}
+
+/* An allocator may read a file as it starts, before our constructors and from inside dlsym. */
+INTERPOSE ssize_t read(int fd, void *buf, size_t nbytes)
+{
+    if (!found_read) {
+        return syscall(SYS_read, fd, buf, nbytes);
+    }
+    return fd == sigterm_fd ? read_signals(fd, buf, nbytes) : next_read()(fd, buf, nbytes);
+}
