@@ -11,11 +11,11 @@
 #pragma weak aimaster_step
 __attribute__((weak)) int MPI_Init(int *argc, char ***argv);
 
+static volatile sig_atomic_t handled;
+
 static void on_sigterm(int number)
 {
-    (void)number;
-    prctl(PR_SET_NAME,
-          "early"); /* NOLINT(bugprone-signal-handler,cert-sig30-c): a plain system call */
+    handled = number;
 }
 
 static __attribute__((constructor)) void call_early(void)
@@ -28,6 +28,7 @@ static __attribute__((constructor)) void call_early(void)
         signal(SIGTERM, on_sigterm);
         raise(SIGTERM);
     }
+    prctl(PR_SET_NAME, handled ? "early" : "unhandled");
     prctl(PR_GET_NAME, name);
     dprintf(STDOUT_FILENO, "%s %d\n", name, MPI_Init(NULL, NULL) != 0);
     aimaster_step(1);
