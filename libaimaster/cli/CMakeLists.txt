@@ -5,8 +5,8 @@ target_link_libraries(options PUBLIC agent)
 
 add_subdirectory(../service ${PROJECT_BINARY_DIR}/libaimaster/service)
 
-add_executable(command check.c client.c explain.c file_limit.c logs.c main.c orphans.c plan.c
-               roles.c run.c serve.c site.c status.c watch.c)
+add_executable(command check.c client.c explain.c file_limit.c listeners.c logs.c main.c
+               node_config.c orphans.c roles.c run.c serve.c status.c watch.c)
 target_link_libraries(command PRIVATE options coordinator service)
 set_target_properties(command PROPERTIES OUTPUT_NAME aimaster)
 add_dependencies(command aimaster)

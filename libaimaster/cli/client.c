@@ -45,7 +45,8 @@ static void on_message(void *data, const struct node_id *from, const Wire__Messa
     }
 }
 
-/* A coordinator that died and came back has forgotten the question, but may have acted on it. */
+/* Sends the query again after a reconnection, unless it is a restart: the coordinator may have done
+ * that before it died. */
 static void on_news(void *data, enum channel_event news)
 {
     struct call *call = data;
@@ -62,7 +63,7 @@ static void on_news(void *data, enum channel_event news)
     }
 }
 
-/* An answer may take as long as a grace period, so long as the coordinator lives. */
+/* An answer may take a whole grace period, so we give up only if pings go unanswered. */
 static void on_ping_due(evutil_socket_t fd, short what, void *data)
 {
     (void)fd, (void)what;
@@ -104,7 +105,7 @@ static bool ask(const struct options *options, const char *where, Wire__Query__K
     return call.ok;
 }
 
-/* Inside a job, that job is meant. */
+/* With no --run-dir or --coordinator, a command that runs inside a job addresses that job. */
 static char *name_job(struct options *options)
 {
     const char *run_dir = getenv("AIMASTER_RUN_DIR");
@@ -125,7 +126,8 @@ static char *name_job(struct options *options)
     return NULL;
 }
 
-/* A directory's address is used only while its coordinator lives: the port may be another job's. */
+/* The address in a report is used only while its coordinator lives. Later, another job may have the
+ * port. */
 static const char *live_address(const struct options *options, const json_t *saved)
 {
     if (options->coordinator) {
@@ -146,7 +148,8 @@ static bool read_saved(struct options *options, json_t **saved, char **error)
     return !*error;
 }
 
-/* A coordinator on another node's loopback is out of reach, and its address here is another's. */
+/* Whether the coordinator listens on another node's loopback. Here, that address would reach
+ * something else. */
 static bool is_elsewhere(const json_t *saved, const char *address)
 {
     const char *node = json_string_value(json_object_get(saved, "node"));

@@ -13,7 +13,8 @@ enum {
     COORDINATOR_FILES = 28,
     /* Two pipes, a log, the keeper's socket and a rank's pidfd. */
     INSTANCE_FILES = 5,
-    /* Its pipes and its import log, which overlap with its successor's at a restart. */
+    /* A standby's pipes and import log. At a restart, the next standby's are open at the same time.
+     */
     STANDBY_FILES = 14,
     /* The same for the process that standbys are forked from. */
     TEMPLATE_FILES = 9,
@@ -21,7 +22,7 @@ enum {
     COLLECTORS_MAX = 32,
 };
 
-/* Those that we were started with. */
+/* The descriptors that this process inherited. */
 static size_t count_open_files(void)
 {
     DIR *directory = opendir("/proc/self/fd");
@@ -59,18 +60,18 @@ static char *refusal(rlim_t limit, size_t count, const char *what, size_t needed
                         (unsigned long long)limit, count, what, count == 1 ? "" : "s", needed);
 }
 
-char *file_limit_check(const struct options *options, const struct plan *plan)
+char *file_limit_check(const struct options *options, const struct node_config *node)
 {
     struct rlimit limit;
     getrlimit(RLIMIT_NOFILE, &limit);
     size_t inherited = count_open_files();
     size_t nodes = (size_t)MAX(options->topology.nodes, 1);
     size_t instances = options->topology.nodes > 0
-                           ? count_instances(&options->topology, plan->membership.rank)
+                           ? count_instances(&options->topology, node->membership.rank)
                            : 0;
     size_t agent = instances > 0 ? inherited + agent_files(options, instances) : 0;
     size_t coordinator =
-        plan->hosts ? inherited + COORDINATOR_FILES + CHANNEL_RESERVED_FILES + nodes : 0;
+        node->runs_coordinator ? inherited + COORDINATOR_FILES + CHANNEL_RESERVED_FILES + nodes : 0;
     if (MAX(agent, coordinator) <= limit.rlim_max) {
         return NULL;
     }

@@ -1,7 +1,7 @@
-/* Whether a job fits in the hard limit on open files, to which we raise our own soft one. */
+/* Checks that the job fits in the hard limit on open files. We raise our soft limit to that. */
 #pragma once
 
-#include "cli/plan.h"
+#include "cli/node_config.h"
 
-/* A new string if it does not. */
-char *file_limit_check(const struct options *options, const struct plan *plan);
+/* Returns an error as a new string, or NULL if the job fits. */
+char *file_limit_check(const struct options *options, const struct node_config *node);

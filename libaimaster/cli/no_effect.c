@@ -110,7 +110,7 @@ static unsigned node_facts(const struct options *options)
            fact_if(topology->framework == FRAMEWORK_NONE, NO_FRAMEWORK);
 }
 
-/* A flag set to False asks for nothing. */
+/* A flag that is set to False needs no warning. */
 static bool is_off(const struct options *options, const struct option_row *row)
 {
     return row->kind == KIND_BOOLEAN && !*(const bool *)((const char *)options + row->offset);

@@ -60,7 +60,7 @@ static const char *nearest_flag(unsigned scope, const char *name)
     size_t least = SIZE_MAX;
     for (const struct option_row *row = option_table; row->name; row++) {
         size_t distance = edit_distance(name, row->name);
-        /* Words left out are a smaller slip than their length suggests. */
+        /* A name that is part of a flag's is a near match, however much is missing. */
         distance = strlen(name) > 5 && strcasestr(row->name, name + 2) ? distance / 4 : distance;
         if (row->alias && strlen(row->alias) > 2 && edit_distance(name, row->alias) < distance) {
             distance = edit_distance(name, row->alias);
@@ -98,11 +98,11 @@ static bool set_signals(struct options *options, const struct option_row *row, c
     char *rest;
     for (char *name = strtok_r(list, ", ", &rest); name && !options->error;
          name = strtok_r(NULL, ", ", &rest)) {
-        int place = parse_choice(name, row->value);
-        if (place < 0) {
+        int index = parse_choice(name, row->value);
+        if (index < 0) {
             options->error = bad_choice(row, name);
         } else {
-            options->rules.hang_signals |= 1U << place;
+            options->rules.hang_signals |= 1U << index;
         }
     }
     free(list);

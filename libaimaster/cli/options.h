@@ -30,7 +30,7 @@ struct options {
     struct rules rules;
     struct topology topology;
     int processes; /* 0 unless given */
-    int nodes;     /* likewise */
+    int nodes;     /* 0 unless given */
     int node_rank; /* -1 unless given */
     bool spare;
     char *job_id;
@@ -54,7 +54,7 @@ struct options {
     bool json;
     bool follow;
     bool help;
-    bool accepted; /* where flags that change nothing go */
+    bool accepted; /* written by flags that are accepted and ignored */
 
     struct words operands; /* followed by NULL; for `run`, the command */
     struct words warnings;

@@ -42,7 +42,7 @@ static struct program program_of(pid_t pid)
     return program;
 }
 
-/* A rank's page bears its agent's name. */
+/* The memfd that a rank shares with its agent has the agent's name in its own. */
 static bool read_agent_from_page(pid_t pid, struct agent_identity *out)
 {
     FILE *maps = open_entry(pid, "maps");
@@ -68,8 +68,9 @@ static bool has_variable(pid_t pid, const char *name)
     return found;
 }
 
-/* Whether the process bears the name of a dead agent of our job. If so, sets *agent to that.
- * Mappings are slow to list, so they are read only where the environment seems overwritten. */
+/* Whether the process has inherited the name of a dead agent of this job. If so, sets *agent to
+ * that. /proc/PID/maps is slow, so it is read only if the process seems to have overwritten its
+ * environment. */
 static bool names_dead_agent(pid_t pid, const struct agent_identity *self,
                              struct agent_identity *agent)
 {
@@ -83,9 +84,10 @@ static bool names_dead_agent(pid_t pid, const struct agent_identity *self,
            !proc_is_alive(&agent->process);
 }
 
-/* An instance's process whose parent has died falls to its keeper, or else to an ancestor of the
- * agent. A job that the instance submitted to a scheduler has a younger parent. */
-static bool was_adopted(const struct process *process, const struct agent_identity *agent)
+/* When a process of an instance loses its parent, it is reparented to the keeper, or else to an
+ * ancestor of the agent. A job that the instance submitted to a scheduler inherits the agent's name
+ * too, but its parent started later than the agent. */
+static bool was_reparented(const struct process *process, const struct agent_identity *agent)
 {
     struct process parent;
     return process->start >= agent->process.start && proc_read(process->parent, &parent) &&
@@ -93,9 +95,9 @@ static bool was_adopted(const struct process *process, const struct agent_identi
             strcmp(program_of(parent.pid).name, "aim-keeper") == 0);
 }
 
-/* An instance has sessions of its own. While a session's leader lives, only the leader is judged,
- * so the children of a shell that has exported the name are spared. */
-static bool speaks_for_its_session(pid_t pid)
+/* Each instance runs in its own sessions. While a session's leader lives, only the leader is
+ * checked, so the children of a user's shell that has exported AIMASTER_AGENT are spared. */
+static bool represents_its_session(pid_t pid)
 {
     pid_t session = getsid(pid);
     struct process leader;
@@ -119,7 +121,7 @@ static void add(struct processes *orphans, const struct process *process)
 }
 
 /* Most processes cost one system call here, where proc_scan would read a file for each. */
-static void add_proven(struct processes *orphans, const struct agent_identity *self)
+static void add_by_agent_name(struct processes *orphans, const struct agent_identity *self)
 {
     DIR *directory = opendir("/proc");
     if (!directory) {
@@ -129,15 +131,15 @@ static void add_proven(struct processes *orphans, const struct agent_identity *s
         pid_t pid = (pid_t)strtol(entry->d_name, NULL, 10);
         struct process process;
         struct agent_identity agent;
-        if (pid > 0 && speaks_for_its_session(pid) && proc_read(pid, &process) &&
-            names_dead_agent(pid, self, &agent) && was_adopted(&process, &agent)) {
+        if (pid > 0 && represents_its_session(pid) && proc_read(pid, &process) &&
+            names_dead_agent(pid, self, &agent) && was_reparented(&process, &agent)) {
             add(orphans, &process);
         }
     }
     closedir(directory);
 }
 
-/* Their children, and the rest of their sessions, whatever environment those have. */
+/* Adds the orphans' children and the rest of their sessions, whatever their environment. */
 static void add_relatives(struct processes *orphans)
 {
     struct processes scan = proc_scan();
@@ -178,9 +180,9 @@ static bool is_told_to_stop(void)
     return sigismember(&pending, SIGINT) || sigismember(&pending, SIGTERM);
 }
 
-static char *wait_until_gone(const struct processes *orphans, uint64_t patience_ms)
+static char *wait_until_gone(const struct processes *orphans, uint64_t timeout_ms)
 {
-    uint64_t deadline_ms = clock_monotonic_ms() + patience_ms;
+    uint64_t deadline_ms = clock_monotonic_ms() + timeout_ms;
     ARRAY_EACH (orphan, *orphans) {
         while (proc_is_alive(orphan)) {
             if (clock_monotonic_ms() >= deadline_ms || is_told_to_stop()) {
@@ -198,11 +200,11 @@ char *orphans_kill(const struct agent_config *config)
 {
     struct agent_identity self = identity_of_agent(config);
     struct processes orphans = {0};
-    add_proven(&orphans, &self);
+    add_by_agent_name(&orphans, &self);
     for (size_t known = 0; orphans.count > known;) {
         known = orphans.count;
         add_relatives(&orphans);
-        add_proven(&orphans, &self);
+        add_by_agent_name(&orphans, &self);
     }
     if (orphans.count > 0) {
         announce(&orphans);

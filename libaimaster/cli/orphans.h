@@ -1,8 +1,8 @@
-/* What an earlier agent of this job left running, when it was killed together with its keepers. */
+/* Processes that an earlier agent of this job left running when it and its keepers were killed. */
 #pragma once
 
 #include "agent/agent.h"
 
 /* Kills those processes, says so, and waits until they are gone. Returns a new string if one
- * outlasts config->patience_ms, or a held signal to stop comes first. */
+ * outlasts config->patience_ms, or if SIGINT or SIGTERM comes first. */
 char *orphans_kill(const struct agent_config *config);

@@ -22,7 +22,7 @@ static char *settle_framework(struct topology *topology)
     return NULL;
 }
 
-/* Any name makes a role, but `cheif` is more likely a slip than a new one. */
+/* Any name is a valid role, but `cheif` is more likely a typo than a new one. */
 static char *find_misspelt_role(const struct topology *topology)
 {
     ARRAY_EACH (named, topology->roles) {
@@ -37,7 +37,7 @@ static char *find_misspelt_role(const struct topology *topology)
     return NULL;
 }
 
-char *roles_settle(struct options *options)
+char *roles_resolve(struct options *options)
 {
     struct topology *topology = &options->topology;
     if (options->processes && topology_count(topology, "worker")) {

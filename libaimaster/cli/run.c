@@ -1,4 +1,4 @@
-/* `aimaster run` and `aimaster coordinator`: all that can be refused is, before anything starts. */
+/* `aimaster run` and `aimaster coordinator`. Bad input is refused before any process starts. */
 #include <errno.h>
 #include <fcntl.h>
 #include <signal.h>
@@ -9,9 +9,9 @@
 #include "base/self.h"
 #include "cli/commands.h"
 #include "cli/file_limit.h"
+#include "cli/listeners.h"
 #include "cli/no_effect.h"
 #include "cli/orphans.h"
-#include "cli/site.h"
 #include "cli/values.h"
 #include "wire/channel.h"
 
@@ -60,8 +60,8 @@ static char *find_preload(char **error)
     return fd < 0 ? NULL : alloc_printf("/proc/%d/fd/%d", getpid(), fd);
 }
 
-/* Signals wait until a loop is there to take them. */
-static void hold_signals(void)
+/* Blocks these signals until the event loop handles them. */
+static void block_signals(void)
 {
     static const int numbers[] = {SIGINT, SIGTERM, SIGHUP, SIGQUIT, SIGUSR1, SIGUSR2};
     sigset_t held;
@@ -74,88 +74,90 @@ static void hold_signals(void)
     signal(SIGXFSZ, SIG_IGN);
 }
 
-static void warn_of_flags(const struct options *options, const struct plan *plan)
+static void warn_of_flags(const struct options *options, const struct node_config *node)
 {
-    struct words warnings = no_effect_warnings(options, plan->hosts);
+    struct words warnings = no_effect_warnings(options, node->runs_coordinator);
     ARRAY_EACH (warning, warnings) {
-        if (!plan->membership.quiet) {
+        if (!node->membership.quiet) {
             complain(0, alloc_printf("warning: %s", *warning));
         }
     }
     words_free(&warnings);
 }
 
-/* Variables that name no job, such as WORLD_SIZE, may be left over from another launch. */
-static void announce_node_count(const struct options *options, const struct plan *plan)
+/* Say where the count came from: a variable such as WORLD_SIZE may be left over from another
+ * launch. */
+static void announce_node_count(const struct options *options, const struct node_config *node)
 {
-    const struct scheduler *scheduler = &plan->scheduler;
+    const struct scheduler *scheduler = &node->scheduler;
     if (!options->nodes && scheduler->name && scheduler->nodes > 1 && !scheduler->job_id &&
-        !plan->membership.quiet) {
+        !node->membership.quiet) {
         complain(0, alloc_printf("the environment shows %d nodes (%s), which form one job; "
                                  "--nnodes outranks that",
                                  scheduler->nodes, scheduler->name));
     }
 }
 
-/* Whether an agent of this job may have run here before. Looking costs a scan of /proc. */
-static bool may_resume(const struct site *site)
+/* Whether an agent of this job may have run here before. If not, the scan of /proc for orphans is
+ * skipped. */
+static bool may_resume(const struct listeners *listeners)
 {
-    return site->run_dir.previous || site->options->topology.nodes > 1 || !site->plan->hosts ||
-           site->plan->bind.port != 0;
+    return listeners->run_dir.previous || listeners->options->topology.nodes > 1 ||
+           !listeners->node->runs_coordinator || listeners->node->bind.port != 0;
 }
 
-static int run_agent(struct site *site, const char *preload)
+static int run_agent(struct listeners *listeners, const char *preload)
 {
-    const struct options *options = site->options;
-    struct agent_config config = {.id = site->host,
-                                  .coordinator = site->address,
-                                  .dial = site->dial,
-                                  .keys = &site->keys,
-                                  .command = options->operands.items,
-                                  .topology = &options->topology,
-                                  .membership = site->plan->membership,
-                                  .run_dir = site->run_dir.path,
-                                  .preload = preload,
-                                  .warm_restart = options->warm_restart,
-                                  .fork_standbys = options->fork_standbys,
-                                  .gpus = options->gpus,
-                                  .check_timeout_ms = options->check_timeout_ms,
-                                  .patience_ms = options->rules.restart_timeout_ms,
-                                  .start_coordinator =
-                                      site->plan->hosts ? site_fork_coordinator : NULL,
-                                  .data = site};
-    char *error = may_resume(site) ? orphans_kill(&config) : NULL;
+    const struct options *options = listeners->options;
+    struct agent_config config = {
+        .id = listeners->agent_id,
+        .coordinator = listeners->address,
+        .dial = listeners->local_address,
+        .keys = &listeners->keys,
+        .command = options->operands.items,
+        .topology = &options->topology,
+        .membership = listeners->node->membership,
+        .run_dir = listeners->run_dir.path,
+        .preload = preload,
+        .warm_restart = options->warm_restart,
+        .fork_standbys = options->fork_standbys,
+        .gpus = options->gpus,
+        .check_timeout_ms = options->check_timeout_ms,
+        .patience_ms = options->rules.restart_timeout_ms,
+        .start_coordinator = listeners->node->runs_coordinator ? listeners_fork_coordinator : NULL,
+        .data = listeners};
+    char *error = may_resume(listeners) ? orphans_kill(&config) : NULL;
     if (error) {
         return complain(EXIT_USAGE, error);
     }
     struct agent_result result = agent_run(&config);
-    if (result.job_ended && !run_dir_has_coordinator(site->run_dir.path)) {
-        run_dir_mark_finished(&site->run_dir);
+    if (result.job_ended && !run_dir_has_coordinator(listeners->run_dir.path)) {
+        run_dir_mark_finished(&listeners->run_dir);
     }
     return result.exit_code;
 }
 
-static int run_node(struct options *options, struct plan *plan)
+static int run_node(struct options *options, struct node_config *node)
 {
-    int missed = plan_missed_status(plan, options);
+    int missed = node_config_ended_job_status(node, options);
     if (missed >= 0) {
         return complain(missed, alloc_copy("the job had ended before this spare came"));
     }
-    char *error = plan_find_coordinator(plan, options);
+    char *error = node_config_find_coordinator(node, options);
     if (error) {
         return complain(1, error);
     }
-    hold_signals();
-    struct site site = {.options = options, .plan = plan, .host = channel_new_id()};
+    block_signals();
+    struct listeners listeners = {.options = options, .node = node, .agent_id = channel_new_id()};
     char *preload = find_preload(&error);
-    if (!preload || !site_claim(&site, true, &error)) {
+    if (!preload || !listeners_open(&listeners, true, &error)) {
         free(preload);
         return complain(EXIT_USAGE, error);
     }
-    warn_of_flags(options, plan);
-    announce_node_count(options, plan);
-    int status = run_agent(&site, preload);
-    run_dir_close(&site.run_dir);
+    warn_of_flags(options, node);
+    announce_node_count(options, node);
+    int status = run_agent(&listeners, preload);
+    run_dir_close(&listeners.run_dir);
     free(preload);
     return status;
 }
@@ -167,9 +169,9 @@ int run_command(struct options *options)
         return complain(EXIT_USAGE, alloc_copy("no command to run; give it after --, as in "
                                                "`aimaster run -n 2 -- python train.py`"));
     }
-    struct plan plan;
-    char *error = plan_make(&plan, options);
-    error = error ? error : file_limit_check(options, &plan);
+    struct node_config node;
+    char *error = node_config_make(&node, options);
+    error = error ? error : file_limit_check(options, &node);
     int unrunnable = command_error(program);
     int status;
     if (error) {
@@ -180,27 +182,27 @@ int run_command(struct options *options)
             alloc_printf("cannot run %s: %s", program,
                          unrunnable == ENOENT ? "command not found" : strerror(unrunnable)));
     } else {
-        status = run_node(options, &plan);
+        status = run_node(options, &node);
     }
-    plan_free(&plan);
+    node_config_free(&node);
     return status;
 }
 
 int coordinator_command(struct options *options)
 {
-    struct plan plan = {.hosts = true, .job_id = options->job_id};
-    if (!options->listen || !address_parse(options->listen, &plan.bind)) {
+    struct node_config node = {.runs_coordinator = true, .job_id = options->job_id};
+    if (!options->listen || !address_parse(options->listen, &node.bind)) {
         return complain(EXIT_USAGE,
                         alloc_copy("say where to listen, as in --listen 127.0.0.1:7070"));
     }
-    hold_signals();
-    struct site site = {.options = options, .plan = &plan};
-    char *error = file_limit_check(options, &plan);
-    if (error || !site_claim(&site, false, &error)) {
+    block_signals();
+    struct listeners listeners = {.options = options, .node = &node};
+    char *error = file_limit_check(options, &node);
+    if (error || !listeners_open(&listeners, false, &error)) {
         return complain(EXIT_USAGE, error);
     }
-    warn_of_flags(options, &plan);
-    int status = site_coordinate(&site);
-    run_dir_close(&site.run_dir);
+    warn_of_flags(options, &node);
+    int status = listeners_run_coordinator(&listeners);
+    run_dir_close(&listeners.run_dir);
     return status;
 }

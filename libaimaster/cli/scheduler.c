@@ -54,20 +54,21 @@ char *error_of_missing_count(const char *rank_variable, int rank)
                         rank_variable, rank);
 }
 
-static void forget(struct scheduler *scheduler)
+static void scheduler_reset(struct scheduler *scheduler)
 {
     scheduler_free(scheduler);
     *scheduler = (struct scheduler){.rank = -1};
 }
 
-/* The variables describe the outer job, whose ports and run directory are taken. */
+/* Inside an instance of another job, the variables describe that job, whose ports and run directory
+ * are in use. */
 static void refuse_inside_another_job(struct scheduler *out)
 {
     bool local_tf_config =
         out->topology.roles.count > 0 && out->host && address_host_is_loopback(out->host);
     int nodes = local_tf_config ? 1 : out->nodes;
     nodes = nodes > 1 ? nodes : variable_count("GROUP_WORLD_SIZE");
-    forget(out);
+    scheduler_reset(out);
     if (nodes > 1) {
         out->count_error = alloc_printf(
             "this runs inside an instance of another `aimaster run` (AIMASTER_INSTANCE is set), "
@@ -91,7 +92,7 @@ void scheduler_read(struct scheduler *out, bool needs_count)
     if (nested) {
         refuse_inside_another_job(out);
     } else if (out->nodes == 1) {
-        forget(out);
+        scheduler_reset(out);
     }
 }
 

@@ -1,4 +1,5 @@
-/* `aimaster serve`. The service judges a job's flags by the option table, which is here. */
+/* `aimaster serve`. It gives the service our option parser, to validate the flags of submitted
+ * jobs. */
 #include "cli/commands.h"
 #include "service/service.h"
 

@@ -3,7 +3,7 @@
 #include <stddef.h>
 
 #define AT(field) offsetof(struct options, field)
-#define HOSTS (COMMAND_RUN | COMMAND_COORDINATOR)
+#define JOB_COMMANDS (COMMAND_RUN | COMMAND_COORDINATOR)
 #define CLIENTS (COMMAND_STATUS | COMMAND_LOGS | COMMAND_STACKS | COMMAND_RESTART | COMMAND_STOP)
 
 const struct option_row option_table[] = {
@@ -22,11 +22,11 @@ const struct option_row option_table[] = {
      "Stand by, to take the place of a node that is lost"},
     {"--node-address", NULL, COMMAND_RUN, KIND_HOST, AT(node_address), "HOST", NULL,
      "Where other nodes reach this one (default: where the coordinator sees it)"},
-    {"--job-id", NULL, HOSTS, KIND_TEXT, AT(job_id), "ID", NULL,
+    {"--job-id", NULL, JOB_COMMANDS, KIND_TEXT, AT(job_id), "ID", NULL,
      "Nodes with another id are refused (default: the scheduler's)"},
-    {"--run-dir", NULL, HOSTS | CLIENTS, KIND_PATH, AT(run_dir), "DIR", NULL,
+    {"--run-dir", NULL, JOB_COMMANDS | CLIENTS, KIND_PATH, AT(run_dir), "DIR", NULL,
      "The job's directory, with its report and logs"},
-    {"--listen", NULL, HOSTS, KIND_ADDRESS, AT(listen), "HOST:PORT", NULL,
+    {"--listen", NULL, JOB_COMMANDS, KIND_ADDRESS, AT(listen), "HOST:PORT", NULL,
      "Where the coordinator listens, which is on node 0; port 0 picks a free one"},
     {"--coordinator", NULL, COMMAND_RUN | CLIENTS, KIND_ADDRESS, AT(coordinator), "HOST:PORT", NULL,
      "A coordinator that is already running"},
@@ -34,11 +34,11 @@ const struct option_row option_table[] = {
      "Keep a standby with the imports done for each Python instance"},
     {"--fork-standbys", NULL, COMMAND_RUN, KIND_BOOLEAN, AT(fork_standbys), NULL, "True",
      "Import once and fork each standby from that, where that is safe"},
-    {"--http", NULL, HOSTS, KIND_ADDRESS, AT(http), "HOST:PORT", NULL,
+    {"--http", NULL, JOB_COMMANDS, KIND_ADDRESS, AT(http), "HOST:PORT", NULL,
      "Serve the status page and metrics there; port 0 picks a free one"},
-    {"--per-rank-metrics", NULL, HOSTS, KIND_BOOLEAN, AT(per_rank_metrics), NULL, NULL,
+    {"--per-rank-metrics", NULL, JOB_COMMANDS, KIND_BOOLEAN, AT(per_rank_metrics), NULL, NULL,
      "Also serve series for each rank"},
-    {"--on-event", NULL, HOSTS, KIND_TEXT, AT(on_event), "COMMAND", NULL,
+    {"--on-event", NULL, JOB_COMMANDS, KIND_TEXT, AT(on_event), "COMMAND", NULL,
      "A shell line that gets each event as JSON on its standard input"},
     {"--watch", "-w", COMMAND_STATUS, KIND_BOOLEAN, AT(watch), NULL, NULL,
      "Keep the view up to date until the job has ended"},
@@ -120,10 +120,10 @@ const struct option_row option_table[] = {
      "Accepted, and does nothing"},
     {"--enable-perftracker", NULL, RULE, KIND_IDLE, AT(accepted), NULL, NULL,
      "Accepted, and does nothing"},
-    {"--error-monitoring-args", NULL, HOSTS, KIND_ARGUMENTS, 0, "STRING", NULL,
+    {"--error-monitoring-args", NULL, JOB_COMMANDS, KIND_ARGUMENTS, 0, "STRING", NULL,
      "The flags above in one string, as written for PAI; so is $AIMASTER_ARGS"},
 
-    {"--help", "-h", HOSTS | CLIENTS | COMMAND_EXPLAIN | COMMAND_CHECK | COMMAND_SERVE,
+    {"--help", "-h", JOB_COMMANDS | CLIENTS | COMMAND_EXPLAIN | COMMAND_CHECK | COMMAND_SERVE,
      KIND_BOOLEAN, AT(help), NULL, NULL, "Show this help"},
     {0},
 };

@@ -4,7 +4,7 @@
 
 enum option_kind {
     KIND_BOOLEAN,
-    KIND_IDLE, /* a boolean that does nothing here, and says so */
+    KIND_IDLE, /* a boolean that is ignored with a warning */
     KIND_COUNT,
     KIND_INSTANCES, /* a count of at least 1 */
     KIND_NODES,
@@ -35,7 +35,8 @@ struct option_row {
     const char *help;
 };
 
-/* The commands that take the job's rules. Only these rows may be in a pasted string. */
+/* The commands that take the job's rules. Only these flags may appear in --error-monitoring-args.
+ */
 #define RULE (COMMAND_RUN | COMMAND_COORDINATOR | 1U << 16)
 
 /* Ends with a row that has no name. */

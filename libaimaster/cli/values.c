@@ -10,10 +10,10 @@
 
 int parse_choice(const char *text, const char *choices)
 {
-    for (int place = 0; *choices; place++) {
+    for (int index = 0; *choices; index++) {
         size_t length = strcspn(choices, "|");
         if (length == strlen(text) && strncasecmp(text, choices, length) == 0) {
-            return place;
+            return index;
         }
         choices += length + (choices[length] == '|');
     }
@@ -22,9 +22,9 @@ int parse_choice(const char *text, const char *choices)
 
 bool parse_boolean(const char *text, bool *out)
 {
-    int place = parse_choice(text, "false|true|0|1|no|yes|off|on");
-    *out = place % 2 == 1;
-    return place >= 0;
+    int index = parse_choice(text, "false|true|0|1|no|yes|off|on");
+    *out = index % 2 == 1;
+    return index >= 0;
 }
 
 bool parse_count(const char *text, int *out)
@@ -53,7 +53,7 @@ bool parse_duration(const char *text, uint64_t *out_ms)
     if (unit < 0 || count < 0 || count * unit_ms[unit] > (double)DURATION_MAX_MS) {
         return false;
     }
-    *out_ms = (uint64_t)(count * unit_ms[unit] * 1000 + 999) / 1000; /* never rounded to none */
+    *out_ms = (uint64_t)(count * unit_ms[unit] * 1000 + 999) / 1000; /* rounded up, so never to 0 */
     return true;
 }
 

@@ -9,7 +9,7 @@ bool parse_count(const char *text, int *out);
 bool parse_duration(const char *text, uint64_t *out_ms);
 bool parse_rate(const char *text, double *out);
 
-/* The place of `text` among `choices` ("Sync|Async"), in any letter case; or -1. */
+/* The index of `text` among `choices` ("Sync|Async"), in any letter case; or -1. */
 int parse_choice(const char *text, const char *choices);
 
 /* Splits a pasted string at spaces and backslash line breaks, minding quotes.
@@ -17,5 +17,5 @@ int parse_choice(const char *text, const char *choices);
 bool split_words(const char *text, struct words *out);
 void words_free(struct words *words);
 
-/* How many edits make one of the other, letter case aside. */
+/* The edit distance between two words, ignoring letter case. */
 size_t edit_distance(const char *one, const char *other);

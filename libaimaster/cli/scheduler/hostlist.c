@@ -63,18 +63,18 @@ static uint64_t count_hosts(const char **at)
     return count;
 }
 
-static void print_number(FILE *name, const char *brackets, uint64_t place)
+static void print_number(FILE *name, const char *brackets, uint64_t index)
 {
-    for (struct range range; read_range(&brackets, &range); place -= range.count) {
-        if (place < range.count) {
-            fprintf(name, "%0*llu", range.width, (unsigned long long)range.first + place);
+    for (struct range range; read_range(&brackets, &range); index -= range.count) {
+        if (index < range.count) {
+            fprintf(name, "%0*llu", range.width, (unsigned long long)range.first + index);
             return;
         }
     }
 }
 
 /* With several brackets, as in "rack[1-2]n[1-8]", the last turns fastest. */
-static char *host_of_entry(const char *at, uint64_t count, uint64_t place)
+static char *host_of_entry(const char *at, uint64_t count, uint64_t index)
 {
     char *text;
     size_t size;
@@ -87,24 +87,24 @@ static char *host_of_entry(const char *at, uint64_t count, uint64_t place)
             continue;
         }
         count /= numbers;
-        print_number(name, brackets, place / count % numbers);
+        print_number(name, brackets, index / count % numbers);
     }
     fclose(name);
     return text;
 }
 
-char *hostlist_at(const char *list, int place)
+char *hostlist_at(const char *list, int index)
 {
-    for (const char *at = list; place >= 0; at++) {
+    for (const char *at = list; index >= 0; at++) {
         const char *entry = at;
         uint64_t count = count_hosts(&at);
-        if ((uint64_t)place < count) {
-            return host_of_entry(entry, count, (uint64_t)place);
+        if ((uint64_t)index < count) {
+            return host_of_entry(entry, count, (uint64_t)index);
         }
         if (count == 0 || !*at) {
             break;
         }
-        place -= (int)count;
+        index -= (int)count;
     }
     return NULL;
 }

@@ -29,7 +29,8 @@ static bool label_ends_with(const char *name, const char *end)
     return length > strlen(end) && strncmp(name + length - strlen(end), end, strlen(end)) == 0;
 }
 
-/* Kubeflow names a job's first pod after the job. Any other host identifies it as well. */
+/* Kubeflow names a job's first pod after the job, so the job id is that name without its suffix.
+ * Any other host name serves as the id unchanged. */
 static void set_host(struct scheduler *out, const char *host)
 {
     static const char *const ends[] = {"-master-0", "-chief-0", "-worker-0", "-node-0-0"};

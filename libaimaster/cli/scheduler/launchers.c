@@ -42,8 +42,8 @@ static const struct launcher mpi_launchers[] = {
      .rank = (rank_variable), .divisor = "LOCAL_WORLD_SIZE"}
 /* clang-format on */
 
-/* Where a user may have chosen the names, the rank is the sign: a script may export a count for
- * the sake of a launcher that it starts later. */
+/* A user's script may export a count for a launcher that it starts later. So for names that users
+ * choose, a row applies only if the rank is set. */
 static const struct launcher launchers[] = {
     {"torchrun", "TORCHELASTIC_RUN_ID", .size = "WORLD_SIZE", .rank = "RANK",
      .local_size = "LOCAL_WORLD_SIZE"},
@@ -126,7 +126,7 @@ static bool read_size(const struct launcher *launcher, struct scheduler *out)
     return true;
 }
 
-/* Rank 0 cannot tell that there are others, but the others can. */
+/* A rank above 0 shows that there are other nodes, even with no count. */
 static bool read_rank_alone(const struct launcher *launcher, struct scheduler *out)
 {
     int rank = variable_count(launcher->rank);

@@ -85,8 +85,8 @@ static char *error_without_size(const struct launcher *launcher, int rank)
                 : NULL;
 }
 
-/* Slurm and the MPI launchers set these ranks too. Had they shown several nodes, we would not be
- * asked, so they have said that there is one. */
+/* Slurm and the MPI launchers set these rank variables too. They are read before this file's
+ * launchers, so if one is present here, it has shown a single node. */
 static bool size_is_known_to_be_one(void)
 {
     return variable_text("SLURM_STEP_ID") || variable_count("OMPI_COMM_WORLD_SIZE") == 1 ||

@@ -21,7 +21,7 @@ static bool is_typed_at_a_terminal(void)
            variable_count("SLURM_TASK_PID") != getpid();
 }
 
-/* Only the title of the task's parent says so: "slurmstepd: [1234.batch]". */
+/* No variable shows this, but the task's parent has a title like "slurmstepd: [1234.batch]". */
 static bool is_in_batch_script(void)
 {
     struct process task;
@@ -38,9 +38,9 @@ static bool is_in_batch_script(void)
     return batch;
 }
 
-static bool is_listed_at(const char *hosts, int place, const char *node)
+static bool is_listed_at(const char *hosts, int index, const char *node)
 {
-    char *listed = hostlist_at(hosts, place);
+    char *listed = hostlist_at(hosts, index);
     bool matches = listed && strcmp(listed, node) == 0;
     free(listed);
     return matches;
@@ -49,15 +49,15 @@ static bool is_listed_at(const char *hosts, int place, const char *node)
 static int find_in_list(const char *hosts, const char *node)
 {
     int count = MIN(variable_count("SLURM_STEP_NUM_NODES"), NODES_MAX);
-    for (int place = 0; place < count; place++) {
-        if (is_listed_at(hosts, place, node)) {
-            return place;
+    for (int index = 0; index < count; index++) {
+        if (is_listed_at(hosts, index, node)) {
+            return index;
         }
     }
     return -1;
 }
 
-/* This node's place in the step's list, or -1. SLURM_NODEID is not always that: in a heterogeneous
+/* This node's index in the step's list, or -1. SLURM_NODEID is not always that: in a heterogeneous
  * step it counts component by component, while the list is sorted. */
 static int node_rank(void)
 {

@@ -1,4 +1,4 @@
-#include "cli/plan.h"
+#include "cli/node_config.h"
 
 #include <arpa/inet.h>
 #include <time.h>
@@ -16,22 +16,23 @@
 #define EVERY_INTERFACE "0.0.0.0"
 #define WAITING_TOLD_MS SECONDS(3)
 
-/* Where no flag asked for several nodes, an error must say what did. Takes `error`. */
-static char *name_the_source(const struct plan *plan, const struct options *options, char *error)
+/* If the node count came from the environment, adds that to the error. Takes `error`. */
+static char *with_count_source(const struct node_config *node, const struct options *options,
+                               char *error)
 {
-    if (options->nodes || !plan->scheduler.name) {
+    if (options->nodes || !node->scheduler.name) {
         return error;
     }
     char *text = alloc_printf("the environment shows %d nodes (%s); %s. With --nnodes 1, this "
                               "node is a job of its own",
-                              plan->scheduler.nodes, plan->scheduler.name, error);
+                              node->scheduler.nodes, node->scheduler.name, error);
     free(error);
     return text;
 }
 
-static char *settle_nodes(struct plan *plan, struct options *options)
+static char *resolve_nodes(struct node_config *node, struct options *options)
 {
-    struct scheduler *scheduler = &plan->scheduler;
+    struct scheduler *scheduler = &node->scheduler;
     const char *error = scheduler->error ? scheduler->error
                         : options->nodes ? NULL
                                          : scheduler->count_error;
@@ -54,20 +55,20 @@ static char *settle_nodes(struct plan *plan, struct options *options)
     }
     int rank = options->node_rank >= 0 ? options->node_rank : scheduler->rank;
     if (rank < 0 && !options->spare) {
-        return name_the_source(
-            plan, options,
+        return with_count_source(
+            node, options,
             alloc_printf("which of the %d nodes is this? Give --node-rank, or --spare", nodes));
     }
-    plan->membership.rank = options->spare || rank >= nodes ? -1 : rank;
+    node->membership.rank = options->spare || rank >= nodes ? -1 : rank;
     options->topology.nodes = nodes;
     return NULL;
 }
 
-/* A TFJob has made the roles already, one for each pod. */
-static void adopt_roles(struct plan *plan, struct options *options)
+/* Under a TFJob, TF_CONFIG gives the roles, with one instance for each pod. */
+static void adopt_roles(struct node_config *node, struct options *options)
 {
     struct topology *topology = &options->topology;
-    const struct topology *given = &plan->scheduler.topology;
+    const struct topology *given = &node->scheduler.topology;
     if (topology->roles.count > 0 || options->processes ||
         topology_size(given) != topology->nodes) {
         return;
@@ -77,7 +78,7 @@ static void adopt_roles(struct plan *plan, struct options *options)
     }
     topology->framework =
         topology->framework == FRAMEWORK_AUTO ? FRAMEWORK_TENSORFLOW : topology->framework;
-    plan->membership.keeps_tf_config = true;
+    node->membership.keeps_tf_config = true;
 }
 
 static bool is_numeric(const char *host)
@@ -92,26 +93,26 @@ static bool is_every_interface(const char *host)
 
 /* Node 0 never binds its own name: on Debian that is 127.0.1.1, and a new pod's does not resolve
  * yet. */
-static char *settle_address(struct plan *plan, const struct options *options)
+static char *resolve_address(struct node_config *node, const struct options *options)
 {
-    bool alone = options->topology.nodes == 1 && plan->hosts;
-    address_parse(options->listen ? options->listen : alone ? "127.0.0.1:0" : "*:0", &plan->bind);
+    bool alone = options->topology.nodes == 1 && node->runs_coordinator;
+    address_parse(options->listen ? options->listen : alone ? "127.0.0.1:0" : "*:0", &node->bind);
     if (alone) {
         return NULL;
     }
     const char *master = getenv("MASTER_ADDR");
     char *named = trimmed(master ? master : "", master ? strlen(master) : 0);
-    bool listed = !is_every_interface(plan->bind.host);
-    TEXT_COPY(plan->address.host, listed                 ? plan->bind.host
-                                  : plan->scheduler.host ? plan->scheduler.host
+    bool listed = !is_every_interface(node->bind.host);
+    TEXT_COPY(node->address.host, listed                 ? node->bind.host
+                                  : node->scheduler.host ? node->scheduler.host
                                                          : named);
     free(named);
-    const char *host = plan->address.host;
+    const char *host = node->address.host;
     if (!*host) {
         return options->run_dir
                    ? NULL
-                   : name_the_source(
-                         plan, options,
+                   : with_count_source(
+                         node, options,
                          alloc_copy(
                              "where is node 0? Give every node --listen NODE0:PORT, or a --run-dir "
                              "that they share; or name a separate coordinator with --coordinator"));
@@ -120,52 +121,53 @@ static char *settle_address(struct plan *plan, const struct options *options)
         return alloc_printf("'%s' is no name for node 0's host; give --listen NODE0:PORT", host);
     }
     if (!options->listen) {
-        plan->bind.port = plan->scheduler.port ? plan->scheduler.port : DEFAULT_PORT;
+        node->bind.port = node->scheduler.port ? node->scheduler.port : DEFAULT_PORT;
     }
-    plan->address.port = plan->bind.port;
-    if (plan->bind.port == 0 && !options->run_dir) {
+    node->address.port = node->bind.port;
+    if (node->bind.port == 0 && !options->run_dir) {
         return alloc_copy("the other nodes cannot know a free port; give --listen one, or a "
                           "--run-dir that they share");
     }
-    if (address_host_is_loopback(host) && !listed && plan->hosts) {
+    if (address_host_is_loopback(host) && !listed && node->runs_coordinator) {
         complain(0, alloc_printf("warning: node 0's host is given as %s, so only nodes on this "
                                  "machine can join; --listen NODE0:PORT outranks MASTER_ADDR",
                                  host));
     }
     if (address_host_is_loopback(host)) {
-        TEXT_COPY(plan->bind.host, host);
+        TEXT_COPY(node->bind.host, host);
     } else if (host[0] == '[' ? !listed : listed && !is_numeric(host)) {
-        TEXT_COPY(plan->bind.host, host[0] == '[' ? "[::]" : EVERY_INTERFACE);
+        TEXT_COPY(node->bind.host, host[0] == '[' ? "[::]" : EVERY_INTERFACE);
     }
     return NULL;
 }
 
-char *plan_make(struct plan *plan, struct options *options)
+char *node_config_make(struct node_config *node, struct options *options)
 {
-    *plan = (struct plan){0};
-    const struct scheduler *scheduler = &plan->scheduler;
-    scheduler_read(&plan->scheduler, !options->nodes);
+    *node = (struct node_config){0};
+    const struct scheduler *scheduler = &node->scheduler;
+    scheduler_read(&node->scheduler, !options->nodes);
     if (options->listen && options->coordinator) {
         return alloc_copy("give --listen or --coordinator, not both");
     }
-    char *error = settle_nodes(plan, options);
+    char *error = resolve_nodes(node, options);
     if (error) {
         return error;
     }
-    adopt_roles(plan, options);
-    struct membership *membership = &plan->membership;
-    plan->hosts = membership->rank == 0 && !options->coordinator;
-    plan->job_id = options->job_id ? options->job_id : scheduler->job_id;
-    plan->run_dir = scheduler->run_name ? alloc_printf(RUN_DIRS "/%s", scheduler->run_name) : NULL;
+    adopt_roles(node, options);
+    struct membership *membership = &node->membership;
+    node->runs_coordinator = membership->rank == 0 && !options->coordinator;
+    node->job_id = options->job_id ? options->job_id : scheduler->job_id;
+    node->run_dir = scheduler->run_name ? alloc_printf(RUN_DIRS "/%s", scheduler->run_name) : NULL;
     membership->job_id_given = options->job_id != NULL;
-    bool has_peers = options->topology.nodes > 1 || options->listen || !plan->hosts;
+    bool has_peers = options->topology.nodes > 1 || options->listen || !node->runs_coordinator;
     membership->sends_settings = has_peers && !membership->job_id_given;
     membership->started_ms = clock_monotonic_ms();
-    membership->job_id = plan->job_id ? plan->job_id : "";
+    membership->job_id = node->job_id ? node->job_id : "";
     membership->name = scheduler->node_name ? scheduler->node_name : self_node();
     membership->host = options->node_address ? options->node_address : "";
     if (membership->keeps_tf_config && scheduler->host) {
-        membership->host = scheduler->host; /* any will do that a recreated pod has too */
+        membership->host =
+            scheduler->host; /* a name that still resolves after a pod is recreated */
     }
     membership->quiet = scheduler->merges_output && membership->rank != 0;
     membership->hint = !options->coordinator ? ", on node 0"
@@ -177,19 +179,19 @@ char *plan_make(struct plan *plan, struct options *options)
         return alloc_printf("--job-id has at most %d bytes", JOB_ID_MAX);
     }
     if (options->coordinator) {
-        address_parse(options->coordinator, &plan->address);
+        address_parse(options->coordinator, &node->address);
     }
-    error = roles_settle(options);
-    return error || options->coordinator ? error : settle_address(plan, options);
+    error = roles_resolve(options);
+    return error || options->coordinator ? error : resolve_address(node, options);
 }
 
-void plan_free(struct plan *plan)
+void node_config_free(struct node_config *node)
 {
-    scheduler_free(&plan->scheduler);
-    free(plan->run_dir);
+    scheduler_free(&node->scheduler);
+    free(node->run_dir);
 }
 
-bool plan_read_address(const char *run_dir, struct address *out)
+bool node_config_read_address(const char *run_dir, struct address *out)
 {
     char *error = NULL;
     json_t *report = run_dir_read_report(run_dir, &error);
@@ -199,14 +201,15 @@ bool plan_read_address(const char *run_dir, struct address *out)
     return found;
 }
 
-char *plan_find_coordinator(struct plan *plan, const struct options *options)
+char *node_config_find_coordinator(struct node_config *node, const struct options *options)
 {
-    if (plan->hosts || options->coordinator || (*plan->address.host && plan->address.port)) {
+    if (node->runs_coordinator || options->coordinator ||
+        (*node->address.host && node->address.port)) {
         return NULL;
     }
     uint64_t began_ms = clock_monotonic_ms();
     for (bool told = false; !run_dir_is_published(options->run_dir) ||
-                            !plan_read_address(options->run_dir, &plan->address);) {
+                            !node_config_read_address(options->run_dir, &node->address);) {
         uint64_t waited_ms = clock_monotonic_ms() - began_ms;
         if (waited_ms >= options->rules.restart_timeout_ms) {
             return alloc_printf("node 0 has not come to %s (--job-restart-timeout)",
@@ -223,15 +226,15 @@ char *plan_find_coordinator(struct plan *plan, const struct options *options)
     return NULL;
 }
 
-int plan_missed_status(const struct plan *plan, const struct options *options)
+int node_config_ended_job_status(const struct node_config *node, const struct options *options)
 {
-    const char *run_dir = options->run_dir ? options->run_dir : plan->run_dir;
+    const char *run_dir = options->run_dir ? options->run_dir : node->run_dir;
     char *error = NULL;
-    json_t *report = plan->membership.rank < 0 && run_dir && plan->job_id
+    json_t *report = node->membership.rank < 0 && run_dir && node->job_id
                          ? run_dir_read_report(run_dir, &error)
                          : NULL;
     bool missed = report && report_is_final(report) &&
-                  strcmp(report_field(report, "job_id"), plan->job_id) == 0;
+                  strcmp(report_field(report, "job_id"), node->job_id) == 0;
     int status = missed ? (int)json_integer_value(json_object_get(report, "exit_code")) : -1;
     json_decref(report);
     free(error);

@@ -1,0 +1,150 @@
+#include "cli/listeners.h"
+
+#include <signal.h>
+#include <sys/param.h>
+#include <sys/prctl.h>
+#include <unistd.h>
+
+#include "base/self.h"
+#include "base/text.h"
+#include "cli/commands.h"
+#include "coordinator/coordinator.h"
+
+/* A recreated node 0 reuses its earlier port, since the other nodes still connect to that. */
+static void listen_on_previous_port(struct listeners *listeners, struct address *bound)
+{
+    const struct options *options = listeners->options;
+    struct address before;
+    if (bound->port == 0 && options->topology.nodes > 1 && options->run_dir &&
+        node_config_read_address(options->run_dir, &before)) {
+        struct address again = *bound;
+        again.port = before.port;
+        char *error = NULL;
+        listeners->listener = address_listen(&again, &error);
+        *bound = error ? *bound : again;
+        free(error);
+    }
+}
+
+/* If no token file can be written, a job on loopback runs with random keys. Commands such as
+ * `aimaster stop` then cannot reach it. */
+static bool find_keys(struct listeners *listeners, bool agent, char **error)
+{
+    if (!keys_find(&listeners->keys, listeners->run_dir.path, true, error) && agent &&
+        !listeners->options->listen && listeners->options->topology.nodes == 1 &&
+        listeners->node->runs_coordinator && access(listeners->keys.source, F_OK) != 0) {
+        complain(0, alloc_printf("warning: %s; no command can reach this job", *error));
+        keys_invent(&listeners->keys);
+        free(*error);
+        *error = NULL;
+    }
+    return !*error;
+}
+
+static bool open_ports(struct listeners *listeners, char **error)
+{
+    const struct node_config *node = listeners->node;
+    struct address bound = node->bind;
+    listen_on_previous_port(listeners, &bound);
+    if (listeners->listener < 0 && (listeners->listener = address_listen(&bound, error)) < 0) {
+        return false;
+    }
+    listeners->local_address = bound;
+    if (strcmp(bound.host, node->bind.host) != 0) { /* every interface */
+        TEXT_COPY(listeners->local_address.host, node->bind.host[0] == '[' ? "[::1]" : "127.0.0.1");
+    }
+    listeners->address = *node->address.host ? node->address : bound;
+    listeners->address.port = bound.port;
+    const char *http = listeners->options->http;
+    return !http || (address_parse(http, &listeners->http) &&
+                     (listeners->http_listener = address_listen(&listeners->http, error)) >= 0);
+}
+
+/* The ports are opened first, so that a port in use leaves no run directory behind. */
+bool listeners_open(struct listeners *listeners, bool agent, char **error)
+{
+    const struct options *options = listeners->options;
+    const struct node_config *node = listeners->node;
+    listeners->listener = listeners->http_listener = -1;
+    listeners->address = listeners->local_address = node->address;
+    struct run_dir_claim claim = {.coordinator = node->runs_coordinator,
+                                  .agent = agent,
+                                  .shared = options->topology.nodes > 1 || options->spare};
+    claim.shared |= agent && (options->listen || options->coordinator) &&
+                    options->nodes == 1; /* it may have spares */
+    if ((node->runs_coordinator && !open_ports(listeners, error)) ||
+        !run_dir_open(options->run_dir ? options->run_dir : node->run_dir, claim,
+                      &listeners->run_dir, error)) {
+        return false;
+    }
+    *error = node->runs_coordinator && agent
+                 ? coordinator_check_journal(&listeners->run_dir, &options->rules)
+                 : NULL;
+    if (*error || !find_keys(listeners, agent, error)) {
+        run_dir_close(&listeners->run_dir);
+    }
+    return !*error;
+}
+
+static int coordinate(struct listeners *listeners, const struct node_id *host, bool under_way)
+{
+    const struct options *options = listeners->options;
+    char *address = address_text(&listeners->address);
+    char *http = listeners->http_listener < 0 ? NULL : address_text(&listeners->http);
+    int status = coordinator_run(&(struct coordinator_config){
+        .rules = &options->rules,
+        .run_dir = &listeners->run_dir,
+        .monitor = {listeners->http_listener, http, options->on_event, options->per_rank_metrics},
+        .listener = listeners->listener,
+        .address = address,
+        .keys = &listeners->keys,
+        .job_id = host ? listeners->node->membership.job_id : listeners->node->job_id,
+        .host = host,
+        .topology = host ? &options->topology : NULL,
+        .command = host ? command_hash(options->operands.items) : 0,
+        .host_command = listeners->node->membership.sends_settings ? options->operands.items : NULL,
+        .under_way = under_way});
+    free(address);
+    free(http);
+    return status;
+}
+
+int listeners_run_coordinator(struct listeners *listeners)
+{
+    return coordinate(listeners, NULL, false);
+}
+
+/* If the coordinator inherited a keeper's socket, that keeper would not notice the agent's death,
+ * and its instance would keep running. */
+static void close_agent_files(const struct listeners *listeners)
+{
+    int lock = listeners->run_dir.locks[USER_COORDINATOR];
+    int last = MAX(lock, MAX(listeners->listener, listeners->http_listener));
+    for (int fd = STDERR_FILENO + 1; fd < last; fd++) {
+        if (fd != lock && fd != listeners->listener && fd != listeners->http_listener) {
+            close(fd);
+        }
+    }
+    closefrom(last + 1);
+}
+
+/* The coordinator gets its own session, blocks all signals, and is killed when the agent dies. */
+pid_t listeners_fork_coordinator(void *data, bool under_way)
+{
+    struct listeners *listeners = data;
+    sigset_t all;
+    sigset_t before;
+    sigfillset(&all);
+    pthread_sigmask(SIG_SETMASK, &all, &before);
+    pid_t parent = getpid();
+    pid_t pid = fork();
+    if (pid == 0) {
+        setsid();
+        prctl(PR_SET_PDEATHSIG, SIGKILL);
+        close_agent_files(listeners);
+        self_retitle("aim-coordinator", listeners->run_dir.path);
+        _exit(getppid() == parent ? coordinate(listeners, &listeners->agent_id, under_way) : 1);
+    }
+    pthread_sigmask(SIG_SETMASK, &before, NULL);
+    return pid;
+}

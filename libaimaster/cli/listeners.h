@@ -1,0 +1,30 @@
+/* What a job opens on this machine: the coordinator's ports, the run directory and the keys. */
+#pragma once
+
+#include "cli/node_config.h"
+#include "coordinator/run_dir.h"
+
+struct listeners {
+    const struct options *options;
+    const struct node_config *node;
+    struct node_id agent_id; /* under `aimaster run` */
+
+    struct address address;       /* the coordinator's, as other nodes reach it */
+    struct address local_address; /* the coordinator's, as our agent reaches it */
+    struct address http;
+    int listener;      /* -1 unless this node runs the coordinator */
+    int http_listener; /* or -1 */
+    struct run_dir run_dir;
+    struct keys keys;
+};
+
+/* Returns false with a new string in *error. */
+bool listeners_open(struct listeners *listeners, bool agent, char **error);
+
+/* Runs the coordinator in this process, and returns the job's exit status. */
+int listeners_run_coordinator(struct listeners *listeners);
+
+/* For agent_config.start_coordinator; `data` is the struct listeners. The agent keeps the ports and
+ * the lock open too. While the coordinator restarts, no other job can take them, and clients wait
+ * instead of being refused. */
+pid_t listeners_fork_coordinator(void *data, bool under_way);
