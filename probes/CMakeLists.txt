@@ -5,7 +5,8 @@ add_library(probes OBJECT
     gloo/gloo.c
     mpi/hooks.c mpi/library.c
     python/audit.c python/cpython.c python/imports.c python/native.c python/script.c
-    python/sigterm.c python_sources.inc)
+    python/script_frame.c
+    python/sigterm.c python/startup.c python_sources.inc)
 set_target_properties(probes PROPERTIES C_VISIBILITY_PRESET hidden POSITION_INDEPENDENT_CODE ON)
 target_include_directories(probes PRIVATE ${CMAKE_CURRENT_BINARY_DIR})
 

@@ -34,18 +34,18 @@ static int make_file(const char *path)
     char hex[2 * sizeof random + 1];
     randombytes_buf(random, sizeof random);
     sodium_bin2hex(hex, sizeof hex, random, sizeof random);
-    char *draft = alloc_printf("%s.XXXXXX", path);
-    int fd = mkostemp(draft, O_CLOEXEC);
+    char *temporary = alloc_printf("%s.XXXXXX", path);
+    int fd = mkostemp(temporary, O_CLOEXEC);
     bool made =
         fd >= 0 &&
         dprintf(fd, "export " ID_NAME "=%.16s\nexport " SECRET_NAME "=%s\n", hex, hex + 16) > 0 &&
-        fsync(fd) == 0 && rename(draft, path) == 0;
+        fsync(fd) == 0 && rename(temporary, path) == 0;
     int error = made ? 0 : errno;
     if (fd >= 0) {
         close(fd);
-        unlink(draft);
+        unlink(temporary);
     }
-    free(draft);
+    free(temporary);
     return error;
 }
 
@@ -87,8 +87,8 @@ char *access_key_find(struct access_key *out, const char *state_dir)
     }
     access_key_free(out);
     out->path = alloc_printf("%s/access-key", state_dir);
-    const char *trouble = read_file(out);
-    return trouble ? alloc_printf("no key pair in %s: %s", out->path, trouble) : NULL;
+    const char *error = read_file(out);
+    return error ? alloc_printf("no key pair in %s: %s", out->path, error) : NULL;
 }
 
 void access_key_free(struct access_key *key)

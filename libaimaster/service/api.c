@@ -7,8 +7,8 @@
 #include <string.h>
 
 #include "base/alloc.h"
-#include "service/chronicle.h"
 #include "service/dlc.h"
+#include "service/event_list.h"
 #include "service/launch.h"
 #include "service/lists.h"
 #include "service/progress.h"
@@ -16,26 +16,26 @@
 #include "service/tail.h"
 
 #define UNFINISHED_MAX 10000
-#define LINES_PRESET 2000
+#define LINES_DEFAULT 2000
 #define DIRECTORIES_OPEN 16
 
 /* What a request names. An action returns its reply, or NULL if a parameter is wrong. */
-struct call {
+struct api_call {
     struct queue *queue;
     struct parameters parameters;
     json_t *body;
-    struct ticket *ticket;
-    struct view view;
+    struct job_record *record;
+    struct job_view view;
     struct pod pod;
 };
 
-static json_t *save(struct call *call, struct ticket *ticket)
+static json_t *save(struct api_call *call, struct job_record *record)
 {
-    return queue_update(call->queue, ticket) ? json_pack("{ss}", "JobId", ticket->id)
+    return queue_update(call->queue, record) ? json_pack("{ss}", "JobId", record->id)
                                              : store_error(call->queue->store);
 }
 
-static json_t *create_job(struct call *call)
+static json_t *create_job(struct api_call *call)
 {
     json_int_t unfinished = 0;
     if (!store_count_unfinished(call->queue->store, &unfinished)) {
@@ -44,40 +44,40 @@ static json_t *create_job(struct call *call)
     if (unfinished >= UNFINISHED_MAX) {
         return dlc_error(DLC_THROTTLING, "there are %d unfinished jobs already", UNFINISHED_MAX);
     }
-    struct ticket ticket;
-    json_t *error = submission_read(call->queue, call->body, &ticket);
-    json_t *reply = error ? error : save(call, &ticket);
-    ticket_free(&ticket);
+    struct job_record record;
+    json_t *error = submission_read(call->queue, call->body, &record);
+    json_t *reply = error ? error : save(call, &record);
+    job_record_free(&record);
     return reply;
 }
 
-static json_t *get_job(struct call *call)
+static json_t *get_job(struct api_call *call)
 {
     return view_job(&call->view);
 }
 
-static json_t *already_ended(const struct ticket *ticket)
+static json_t *already_ended(const struct job_record *record)
 {
-    return dlc_error(DLC_BAD_REQUEST, "the job %s has ended: it is %s", ticket->id,
-                     dlc_text(ticket->job, "Status"));
+    return dlc_error(DLC_BAD_REQUEST, "the job %s has ended: it is %s", record->id,
+                     dlc_text(record->job, "Status"));
 }
 
-static json_t *update_job(struct call *call)
+static json_t *update_job(struct api_call *call)
 {
-    if (call->ticket->phase == TICKET_ENDED) {
-        return already_ended(call->ticket);
+    if (call->record->phase == JOB_RECORD_ENDED) {
+        return already_ended(call->record);
     }
-    json_t *error = submission_amend(call->body, call->ticket);
-    return error ? error : save(call, call->ticket);
+    json_t *error = submission_update(call->body, call->record);
+    return error ? error : save(call, call->record);
 }
 
-static json_t *stop_job(struct call *call)
+static json_t *stop_job(struct api_call *call)
 {
-    if (call->ticket->phase == TICKET_ENDED) {
-        return already_ended(call->ticket);
+    if (call->record->phase == JOB_RECORD_ENDED) {
+        return already_ended(call->record);
     }
-    ticket_stop(call->ticket, "StoppedByUser", "StopJob was called");
-    return save(call, call->ticket);
+    job_record_stop(call->record, "StoppedByUser", "StopJob was called");
+    return save(call, call->record);
 }
 
 static int remove_entry(const char *path, const struct stat *file, int type, struct FTW *place)
@@ -87,12 +87,12 @@ static int remove_entry(const char *path, const struct stat *file, int type, str
 }
 
 /* The files go first: should we die between the two, the job is still there to delete. */
-static json_t *delete_job(struct call *call)
+static json_t *delete_job(struct api_call *call)
 {
-    const struct ticket *ticket = call->ticket;
-    if (ticket->phase != TICKET_ENDED && ticket->phase != TICKET_WAITING) {
+    const struct job_record *record = call->record;
+    if (record->phase != JOB_RECORD_ENDED && record->phase != JOB_RECORD_WAITING) {
         return dlc_error(DLC_BAD_REQUEST, "the job %s is %s; it can be deleted once it has stopped",
-                         ticket->id, dlc_text(ticket->job, "Status"));
+                         record->id, dlc_text(record->job, "Status"));
     }
     const char *dir = call->view.dir;
     if (nftw(dir, remove_entry, DIRECTORIES_OPEN, FTW_DEPTH | FTW_PHYS | FTW_MOUNT) != 0 &&
@@ -100,13 +100,14 @@ static json_t *delete_job(struct call *call)
         return dlc_error(DLC_INTERNAL_ERROR, "cannot remove %s: %s", dir, strerror(errno));
     }
     launch_forget(dir);
-    call->queue->settled = false;
-    return store_delete(call->queue->store, ticket->id) ? json_pack("{ss}", "JobId", ticket->id)
+    call->queue->admission_is_current = false;
+    return store_delete(call->queue->store, record->id) ? json_pack("{ss}", "JobId", record->id)
                                                         : store_error(call->queue->store);
 }
 
 /* Takes both. */
-static json_t *with_lines(const struct call *call, json_t *reply, const char *name, json_t *lines)
+static json_t *with_lines(const struct api_call *call, json_t *reply, const char *name,
+                          json_t *lines)
 {
     json_object_set_new(reply, name, lines);
     if (call->parameters.error) {
@@ -116,40 +117,40 @@ static json_t *with_lines(const struct call *call, json_t *reply, const char *na
     return reply;
 }
 
-static json_t *get_pod_logs(struct call *call)
+static json_t *get_pod_logs(struct api_call *call)
 {
-    json_int_t count = parameter_count(&call->parameters, "MaxLines", LINES_PRESET, INT_MAX);
+    json_int_t count = parameter_count(&call->parameters, "MaxLines", LINES_DEFAULT, INT_MAX);
     char *path = view_log_path(&call->view, &call->pod);
     json_t *lines = tail_lines(path, (size_t)count);
     free(path);
     return with_lines(call, view_pod_names(&call->view, &call->pod), "Logs", lines);
 }
 
-static struct chronicle_range range_of(struct parameters *parameters)
+static struct event_list_range range_of(struct parameters *parameters)
 {
-    return (struct chronicle_range){
+    return (struct event_list_range){
         parameter_time(parameters, "StartTime"), parameter_time(parameters, "EndTime"),
-        (size_t)parameter_count(parameters, "MaxEventsNum", LINES_PRESET, INT_MAX)};
+        (size_t)parameter_count(parameters, "MaxEventsNum", LINES_DEFAULT, INT_MAX)};
 }
 
-static json_t *get_job_events(struct call *call)
+static json_t *get_job_events(struct api_call *call)
 {
-    json_t *lines = chronicle_of_job(&call->view, range_of(&call->parameters));
-    return with_lines(call, json_pack("{ss}", "JobId", call->ticket->id), "Events", lines);
+    json_t *lines = event_list_of_job(&call->view, range_of(&call->parameters));
+    return with_lines(call, json_pack("{ss}", "JobId", call->record->id), "Events", lines);
 }
 
-static json_t *get_pod_events(struct call *call)
+static json_t *get_pod_events(struct api_call *call)
 {
-    json_t *lines = chronicle_of_pod(&call->view, &call->pod, range_of(&call->parameters));
+    json_t *lines = event_list_of_pod(&call->view, &call->pod, range_of(&call->parameters));
     return with_lines(call, view_pod_names(&call->view, &call->pod), "Events", lines);
 }
 
-static json_t *list_jobs(struct call *call)
+static json_t *list_jobs(struct api_call *call)
 {
     return lists_jobs(call->queue, &call->parameters);
 }
 
-static json_t *list_ecs_specs(struct call *call)
+static json_t *list_ecs_specs(struct api_call *call)
 {
     return lists_ecs_specs(call->queue, &call->parameters);
 }
@@ -158,7 +159,7 @@ static const struct route {
     const char *method;
     const char *path;
     bool has_body;
-    json_t *(*act)(struct call *);
+    json_t *(*act)(struct api_call *);
 } routes[] = {
     {"POST", "/api/v1/jobs", true, create_job},
     {"GET", "/api/v1/jobs", false, list_jobs},
@@ -172,13 +173,13 @@ static const struct route {
     {"GET", "/api/v1/ecsspecs", false, list_ecs_specs},
 };
 
-static json_t *act_on_ticket(struct call *call, const struct route *route, const char *pod)
+static json_t *act_on_job(struct api_call *call, const struct route *route, const char *pod)
 {
-    char *dir = queue_dir(call->queue, call->ticket);
+    char *dir = job_record_dir(call->record, call->queue->jobs_dir);
     const char *uid = dlc_text(call->parameters.query, "PodUid");
-    call->view = (struct view){call->ticket, dir, ticket_read_report(dir)};
+    call->view = (struct job_view){call->record, dir, job_record_read_report(dir)};
     json_t *reply = *pod && !view_find_pod(&call->view, pod, uid, &call->pod)
-                        ? dlc_error(DLC_NOT_FOUND, "the job %s has no pod %s%s%s", call->ticket->id,
+                        ? dlc_error(DLC_NOT_FOUND, "the job %s has no pod %s%s%s", call->record->id,
                                     pod, *uid ? " with the PodUid " : "", uid)
                         : route->act(call);
     json_decref(call->view.report);
@@ -187,35 +188,35 @@ static json_t *act_on_ticket(struct call *call, const struct route *route, const
 }
 
 /* An id is only ever looked up. Paths are made of what the store has. */
-static json_t *act(struct call *call, const struct route *route, const char *path)
+static json_t *act(struct api_call *call, const struct route *route, const char *path)
 {
     char id[128] = "";
     char pod[128] = "";
     if (sscanf(path, "/api/v1/jobs/%127[^/]/pods/%127[^/]", id, pod) < 1) {
         return route->act(call);
     }
-    struct tickets found;
+    struct job_records found;
     if (!store_find(call->queue->store, id, &found)) {
         return store_error(call->queue->store);
     }
-    call->ticket = found.items;
-    json_t *reply = found.count ? act_on_ticket(call, route, pod)
+    call->record = found.items;
+    json_t *reply = found.count ? act_on_job(call, route, pod)
                                 : dlc_error(DLC_NOT_FOUND, "there is no job %s", id);
-    tickets_free(&found);
+    job_records_free(&found);
     return reply;
 }
 
 static json_t *follow_route(struct queue *queue, const struct route *route,
                             const struct signed_request *request)
 {
-    struct call call = {.queue = queue, .parameters = {request->query, NULL}};
-    json_error_t trouble;
+    struct api_call call = {.queue = queue, .parameters = {request->query, NULL}};
+    json_error_t parse_error;
     if (route->has_body && request->body_size == 0) {
         call.body = json_object();
     } else if (route->has_body && !(call.body = json_loadb(request->body, request->body_size,
-                                                           JSON_DECODE_ANY, &trouble))) {
+                                                           JSON_DECODE_ANY, &parse_error))) {
         return dlc_error(DLC_INVALID_PARAMETER, "the body is not JSON: line %d, column %d: %s",
-                         trouble.line, trouble.column, trouble.text);
+                         parse_error.line, parse_error.column, parse_error.text);
     }
     json_t *reply = act(&call, route, request->path);
     json_decref(call.body);

@@ -10,17 +10,17 @@
 
 enum type { TEXT, INTEGER, BOOLEAN, OBJECT, LIST, TEXT_MAP };
 
-enum fate {
-    KEPT,    /* honoured, or only a label */
-    NEEDED,  /* and must be there */
-    IDLE,    /* has no effect here */
-    REFUSED, /* the job would not be the same without it */
+enum field_handling {
+    USED,     /* honoured, or only a label */
+    REQUIRED, /* and must be there */
+    IGNORED,  /* has no effect here */
+    REFUSED,  /* the job would not be the same without it */
 };
 
 struct field {
     const char *name;
     enum type type;
-    enum fate fate;
+    enum field_handling handling;
     const char *advice;
     const struct field *members; /* of the object, or of each in the list */
 };
@@ -34,9 +34,12 @@ static const char *const type_names[] = {"a string",  "a whole number", "true or
 /* A field that is in none of these tables is IDLE. */
 
 static const struct field resource_config[] = {
-    {"CPU", TEXT, KEPT, NULL, NULL},          {"GPU", TEXT, KEPT, NULL, NULL},
-    {"Memory", TEXT, KEPT, NULL, NULL},       {"GPUType", TEXT, IDLE, NULL, NULL},
-    {"SharedMemory", TEXT, IDLE, NULL, NULL}, {0},
+    {"CPU", TEXT, USED, NULL, NULL},
+    {"GPU", TEXT, USED, NULL, NULL},
+    {"Memory", TEXT, USED, NULL, NULL},
+    {"GPUType", TEXT, IGNORED, NULL, NULL},
+    {"SharedMemory", TEXT, IGNORED, NULL, NULL},
+    {0},
 };
 
 static const struct field extra_pod_spec[] = {
@@ -47,15 +50,16 @@ static const struct field extra_pod_spec[] = {
 };
 
 static const struct field job_spec[] = {
-    {"Type", TEXT, NEEDED, NULL, NULL},
-    {"PodCount", INTEGER, NEEDED, NULL, NULL},
-    {"EcsSpec", TEXT, KEPT, NULL, NULL},
-    {"ResourceConfig", OBJECT, KEPT, NULL, resource_config},
-    {"UserCommand", TEXT, KEPT, NULL, NULL},
-    {"ExtraPodSpec", OBJECT, KEPT, NULL, extra_pod_spec},
-    {"Image", TEXT, IDLE, HOST_SOFTWARE, NULL},
-    {"RestartPolicy", TEXT, IDLE, "Settings.ErrorMonitoringArgs decides what is restarted", NULL},
-    {"UseSpotInstance", BOOLEAN, IDLE, NULL, NULL},
+    {"Type", TEXT, REQUIRED, NULL, NULL},
+    {"PodCount", INTEGER, REQUIRED, NULL, NULL},
+    {"EcsSpec", TEXT, USED, NULL, NULL},
+    {"ResourceConfig", OBJECT, USED, NULL, resource_config},
+    {"UserCommand", TEXT, USED, NULL, NULL},
+    {"ExtraPodSpec", OBJECT, USED, NULL, extra_pod_spec},
+    {"Image", TEXT, IGNORED, HOST_SOFTWARE, NULL},
+    {"RestartPolicy", TEXT, IGNORED, "Settings.ErrorMonitoringArgs decides what is restarted",
+     NULL},
+    {"UseSpotInstance", BOOLEAN, IGNORED, NULL, NULL},
     {"LocalMountSpecs", LIST, REFUSED, HOST_FILES, NULL},
     {"StartupDependencies", LIST, REFUSED, "all pods start together", NULL},
     {"IsChief", BOOLEAN, REFUSED, "give it the Type Chief or Master", NULL},
@@ -64,41 +68,41 @@ static const struct field job_spec[] = {
 };
 
 static const struct field settings[] = {
-    {"EnableErrorMonitoringInAIMaster", BOOLEAN, KEPT, NULL, NULL},
-    {"ErrorMonitoringArgs", TEXT, KEPT, NULL, NULL},
-    {"EnableSanityCheck", BOOLEAN, KEPT, NULL, NULL},
-    {"TerminationGracePeriodSeconds", INTEGER, KEPT, NULL, NULL},
-    {"Shell", TEXT, KEPT, NULL, NULL},
-    {"Tags", TEXT_MAP, KEPT, NULL, NULL},
-    {"BusinessUserId", TEXT, KEPT, NULL, NULL},
-    {"Caller", TEXT, KEPT, NULL, NULL},
-    {"PipelineId", TEXT, KEPT, NULL, NULL},
+    {"EnableErrorMonitoringInAIMaster", BOOLEAN, USED, NULL, NULL},
+    {"ErrorMonitoringArgs", TEXT, USED, NULL, NULL},
+    {"EnableSanityCheck", BOOLEAN, USED, NULL, NULL},
+    {"TerminationGracePeriodSeconds", INTEGER, USED, NULL, NULL},
+    {"Shell", TEXT, USED, NULL, NULL},
+    {"Tags", TEXT_MAP, USED, NULL, NULL},
+    {"BusinessUserId", TEXT, USED, NULL, NULL},
+    {"Caller", TEXT, USED, NULL, NULL},
+    {"PipelineId", TEXT, USED, NULL, NULL},
     {"ModelConfig", OBJECT, REFUSED, "there is no model registry", NULL},
     {0},
 };
 
 static const struct field custom_variable[] = {
-    {"Key", TEXT, NEEDED, NULL, NULL},
-    {"Value", TEXT, KEPT, NULL, NULL},
-    {"Visible", TEXT, KEPT, NULL, NULL},
+    {"Key", TEXT, REQUIRED, NULL, NULL},
+    {"Value", TEXT, USED, NULL, NULL},
+    {"Visible", TEXT, USED, NULL, NULL},
     {0},
 };
 
 static const struct field creation[] = {
-    {"DisplayName", TEXT, NEEDED, NULL, NULL},
-    {"JobType", TEXT, NEEDED, NULL, NULL},
-    {"JobSpecs", LIST, NEEDED, NULL, job_spec},
-    {"UserCommand", TEXT, NEEDED, NULL, NULL},
-    {"WorkspaceId", TEXT, KEPT, NULL, NULL},
-    {"ResourceId", TEXT, KEPT, NULL, NULL},
-    {"Priority", INTEGER, KEPT, NULL, NULL},
-    {"Envs", TEXT_MAP, KEPT, NULL, NULL},
-    {"CustomEnvs", LIST, KEPT, NULL, custom_variable},
-    {"SuccessPolicy", TEXT, KEPT, NULL, NULL},
-    {"JobMaxRunningTimeMinutes", INTEGER, KEPT, NULL, NULL},
-    {"Settings", OBJECT, KEPT, NULL, settings},
-    {"Description", TEXT, KEPT, NULL, NULL},
-    {"Accessibility", TEXT, IDLE, "whoever has the key sees every job", NULL},
+    {"DisplayName", TEXT, REQUIRED, NULL, NULL},
+    {"JobType", TEXT, REQUIRED, NULL, NULL},
+    {"JobSpecs", LIST, REQUIRED, NULL, job_spec},
+    {"UserCommand", TEXT, REQUIRED, NULL, NULL},
+    {"WorkspaceId", TEXT, USED, NULL, NULL},
+    {"ResourceId", TEXT, USED, NULL, NULL},
+    {"Priority", INTEGER, USED, NULL, NULL},
+    {"Envs", TEXT_MAP, USED, NULL, NULL},
+    {"CustomEnvs", LIST, USED, NULL, custom_variable},
+    {"SuccessPolicy", TEXT, USED, NULL, NULL},
+    {"JobMaxRunningTimeMinutes", INTEGER, USED, NULL, NULL},
+    {"Settings", OBJECT, USED, NULL, settings},
+    {"Description", TEXT, USED, NULL, NULL},
+    {"Accessibility", TEXT, IGNORED, "whoever has the key sees every job", NULL},
     {"DataSources", LIST, REFUSED, HOST_FILES, NULL},
     {"CodeSource", OBJECT, REFUSED, HOST_FILES, NULL},
     {"ThirdpartyLibs", LIST, REFUSED, HOST_SOFTWARE, NULL},
@@ -109,8 +113,8 @@ static const struct field creation[] = {
 };
 
 static const struct field update[] = {
-    {"Priority", INTEGER, KEPT, NULL, NULL},
-    {"Description", TEXT, KEPT, NULL, NULL},
+    {"Priority", INTEGER, USED, NULL, NULL},
+    {"Description", TEXT, USED, NULL, NULL},
     {"JobSpecs", LIST, REFUSED, "stop the job and create another", NULL},
     {"UserCommand", TEXT, REFUSED, "stop the job and create another", NULL},
     {0},
@@ -147,7 +151,7 @@ static bool has_type(json_t *value, enum type type)
 }
 
 /* As the SDK sends a model that was made and left as it was. */
-static bool says_nothing(const json_t *value)
+static bool is_empty(const json_t *value)
 {
     return json_is_null(value) || json_is_false(value) ||
            (json_is_string(value) && json_string_length(value) == 0) ||
@@ -155,36 +159,36 @@ static bool says_nothing(const json_t *value)
            (json_is_object(value) && json_object_size(value) == 0);
 }
 
-static bool members_say_nothing(json_t *object)
+static bool members_are_empty(json_t *object)
 {
-    bool silent = json_is_object(object);
+    bool empty = json_is_object(object);
     for (void *at = json_object_iter(object); at; at = json_object_iter_next(object, at)) {
-        silent &= says_nothing(json_object_iter_value(at));
+        empty &= is_empty(json_object_iter_value(at));
     }
-    return silent;
+    return empty;
 }
 
-static json_t *sift(json_t *object, const struct field *fields, const char *prefix,
-                    struct ticket *ticket);
+static json_t *filter(json_t *object, const struct field *fields, const char *prefix,
+                      struct job_record *record);
 
 /* NOLINTNEXTLINE(misc-no-recursion): no deeper than the tables */
-static json_t *sift_members(json_t *value, const struct field *field, const char *prefix,
-                            struct ticket *ticket)
+static json_t *filter_members(json_t *value, const struct field *field, const char *prefix,
+                              struct job_record *record)
 {
     json_t *error = NULL;
     bool list = field->type == LIST;
     for (size_t i = 0; !error && i < (list ? json_array_size(value) : 1); i++) {
         char *inner = list ? alloc_printf("%s%s[%zu].", prefix, field->name, i)
                            : alloc_printf("%s%s.", prefix, field->name);
-        error = sift(list ? json_array_get(value, i) : value, field->members, inner, ticket);
+        error = filter(list ? json_array_get(value, i) : value, field->members, inner, record);
         free(inner);
     }
     return error;
 }
 
 /* NOLINTNEXTLINE(misc-no-recursion) */
-static json_t *sift_field(json_t *object, const char *name, const struct field *field,
-                          const char *prefix, struct ticket *ticket)
+static json_t *filter_field(json_t *object, const char *name, const struct field *field,
+                            const char *prefix, struct job_record *record)
 {
     json_t *value = json_object_get(object, name);
     if (field->name && !json_is_null(value) && !has_type(value, field->type)) {
@@ -192,26 +196,26 @@ static json_t *sift_field(json_t *object, const char *name, const struct field *
                          type_names[field->type],
                          field->type == TEXT || field->type == TEXT_MAP ? " of up to 64 KiB" : "");
     }
-    bool silent = says_nothing(value) || (field->fate == REFUSED && members_say_nothing(value));
-    if (!silent && field->fate == REFUSED) {
+    bool empty = is_empty(value) || (field->handling == REFUSED && members_are_empty(value));
+    if (!empty && field->handling == REFUSED) {
         return dlc_error(DLC_INVALID_PARAMETER, "%s%s is not supported: %s", prefix, name,
                          field->advice);
     }
-    if (!silent && (!field->name || field->fate == IDLE)) {
-        ticket_note(ticket, "%s%.100s has no effect here%s%s", prefix, name,
-                    field->advice ? ": " : "", field->advice ? field->advice : "");
+    if (!empty && (!field->name || field->handling == IGNORED)) {
+        job_record_note(record, "%s%.100s has no effect here%s%s", prefix, name,
+                        field->advice ? ": " : "", field->advice ? field->advice : "");
     }
     /* What we do not know may be a password, as ImageConfig is. */
-    if (silent || !field->name) {
+    if (empty || !field->name) {
         json_object_del(object, name);
         return NULL;
     }
-    return field->members ? sift_members(value, field, prefix, ticket) : NULL;
+    return field->members ? filter_members(value, field, prefix, record) : NULL;
 }
 
 /* NOLINTNEXTLINE(misc-no-recursion) */
-static json_t *sift(json_t *object, const struct field *fields, const char *prefix,
-                    struct ticket *ticket)
+static json_t *filter(json_t *object, const struct field *fields, const char *prefix,
+                      struct job_record *record)
 {
     if (!json_is_object(object)) {
         return dlc_error(DLC_INVALID_PARAMETER, "%.*s must be an object",
@@ -226,22 +230,22 @@ static json_t *sift(json_t *object, const struct field *fields, const char *pref
         while (field->name && strcmp(field->name, name) != 0) {
             field++;
         }
-        error = sift_field(object, name, field, prefix, ticket);
+        error = filter_field(object, name, field, prefix, record);
     }
     for (const struct field *field = fields; field->name && !error; field++) {
-        if (field->fate == NEEDED && !json_object_get(object, field->name)) {
+        if (field->handling == REQUIRED && !json_object_get(object, field->name)) {
             error = dlc_error(DLC_INVALID_PARAMETER, "%s%s is missing", prefix, field->name);
         }
     }
     return error;
 }
 
-json_t *fields_sift_creation(json_t *body, struct ticket *ticket)
+json_t *fields_filter_creation(json_t *body, struct job_record *record)
 {
-    return sift(body, creation, "", ticket);
+    return filter(body, creation, "", record);
 }
 
-json_t *fields_sift_update(json_t *body, struct ticket *ticket)
+json_t *fields_filter_update(json_t *body, struct job_record *record)
 {
-    return sift(body, update, "", ticket);
+    return filter(body, update, "", record);
 }

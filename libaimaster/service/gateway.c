@@ -12,7 +12,7 @@
 #include "service/dlc.h"
 
 #define BODY_MAX (1024 * 1024)
-#define PLACE_KEPT_MS 3000
+#define CLIENT_KEPT_MS 3000
 #define JSON_TYPE "application/json; charset=utf-8"
 
 static const char *method_name(enum evhttp_cmd_type method)
@@ -111,11 +111,11 @@ static void replace_error_page(struct evbuffer *output, const struct evbuffer_cb
 }
 
 /* One client too many would cost the oldest its place. In a burst, it waits in the kernel. */
-static void pace(struct gateway *gateway)
+static void limit_accepts(struct gateway *gateway)
 {
     struct clients *clients = &gateway->clients;
     if (clients->count == CLIENTS_MAX &&
-        (clock_monotonic_ms() - clients->items[0].since_ms < PLACE_KEPT_MS ||
+        (clock_monotonic_ms() - clients->items[0].since_ms < CLIENT_KEPT_MS ||
          clients_are_owed(clients))) {
         evconnlistener_disable(gateway->listener);
     } else {
@@ -127,14 +127,14 @@ static struct bufferevent *on_connection(struct event_base *base, void *data)
 {
     struct gateway *gateway = data;
     struct bufferevent *stream = clients_admit(base, &gateway->clients);
-    pace(gateway);
+    limit_accepts(gateway);
     bufferevent_setwatermark(stream, EV_READ, 0, 2 * BODY_MAX);
     evbuffer_add_cb(bufferevent_get_output(stream), replace_error_page, NULL);
     return stream;
 }
 
 /* With no descriptor left, the next tick is soon enough to try again. */
-static void rest(struct evconnlistener *listener, void *data)
+static void on_accept_error(struct evconnlistener *listener, void *data)
 {
     (void)data;
     evconnlistener_disable(listener);
@@ -145,7 +145,7 @@ void gateway_open(struct gateway *gateway, struct event_base *base, int listener
     struct evhttp *http = gateway->http = evhttp_new(base);
     gateway->listener = evconnlistener_new(base, NULL, NULL, LEV_OPT_CLOSE_ON_FREE, 0, listener);
     evhttp_bind_listener(http, gateway->listener);
-    evconnlistener_set_error_cb(gateway->listener, rest);
+    evconnlistener_set_error_cb(gateway->listener, on_accept_error);
     clients_limit(&gateway->clients, http);
     evhttp_set_bevcb(http, on_connection, gateway);
     evhttp_set_max_body_size(http, BODY_MAX);
@@ -159,7 +159,7 @@ void gateway_open(struct gateway *gateway, struct event_base *base, int listener
 void gateway_tick(struct gateway *gateway)
 {
     clients_sweep(&gateway->clients);
-    pace(gateway);
+    limit_accepts(gateway);
 }
 
 void gateway_close(struct gateway *gateway)

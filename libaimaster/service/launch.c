@@ -9,12 +9,12 @@
 
 #include "base/alloc.h"
 #include "service/dlc.h"
-#include "service/errand.h"
+#include "service/subprocess.h"
 #include "service/tail.h"
 
 /* Beside the directory, so that a job whose files are removed under it can still be stopped. */
 #define LOCK_SUFFIX ".lock"
-#define COMPLAINT_LINES 3
+#define ERROR_LINES 3
 
 static int open_at(const char *dir, const char *suffix, int flags)
 {
@@ -65,7 +65,7 @@ enum launch_state launch_state(const char *dir)
 void launch_begin(const char *dir, json_t *command)
 {
     if (fork() == 0) {
-        errand_detach();
+        subprocess_detach();
         bool ready = dup2(open_at(dir, "/" LAUNCH_CONSOLE, O_WRONLY | O_CREAT | O_APPEND),
                           STDERR_FILENO) == STDERR_FILENO;
         dup2(open("/dev/null", O_WRONLY), STDOUT_FILENO);
@@ -75,12 +75,12 @@ void launch_begin(const char *dir, json_t *command)
         if (!ready || !claim(open_at(dir, LOCK_SUFFIX, O_RDWR | O_CREAT))) {
             _exit(1);
         }
-        errand_exec(command);
+        subprocess_exec(command);
     }
     json_decref(command);
 }
 
-bool launch_forestall(const char *dir)
+bool launch_cancel(const char *dir)
 {
     int fd = open_at(dir, LOCK_SUFFIX, O_RDWR | O_CREAT);
     if (fd < 0) {
@@ -116,10 +116,10 @@ bool launch_signal(const char *dir, int signal)
     return sent;
 }
 
-char *launch_complaint(const char *dir)
+char *launch_last_errors(const char *dir)
 {
     char *path = alloc_printf("%s/" LAUNCH_CONSOLE, dir);
-    json_t *lines = tail_lines(path, COMPLAINT_LINES);
+    json_t *lines = tail_lines(path, ERROR_LINES);
     char *text;
     size_t size;
     FILE *out = open_memstream(&text, &size);

@@ -17,7 +17,7 @@ enum launch_state launch_state(const char *dir);
 void launch_begin(const char *dir, json_t *command);
 
 /* If the launch has not begun, it now never will. */
-bool launch_forestall(const char *dir);
+bool launch_cancel(const char *dir);
 
 /* For a job whose directory has been deleted. */
 void launch_forget(const char *dir);
@@ -25,6 +25,6 @@ void launch_forget(const char *dir);
 bool launch_signal(const char *dir, int signal);
 
 /* The last lines of its standard error that are not a pod's. A new string. */
-char *launch_complaint(const char *dir);
+char *launch_last_errors(const char *dir);
 
 #define LAUNCH_CONSOLE "console.log"

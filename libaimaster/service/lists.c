@@ -13,7 +13,7 @@
 #define SPECS_A_PAGE 100
 
 /* To pass over one of these would list jobs that the caller has ruled out, and may then delete. */
-#define FILTERS_LACKED                                                                             \
+#define UNSUPPORTED_FILTERS                                                                        \
     "EnableAssignNode,ImageSearch,NumericRangeField,OversoldInfo,PaymentType,ResourceQuotaName,"   \
     "TemplateId,UserIdForFilter,Username"
 
@@ -21,7 +21,7 @@ static json_t *check_filters(json_t *query)
 {
     for (void *at = json_object_iter(query); at; at = json_object_iter_next(query, at)) {
         const char *name = json_object_iter_key(at);
-        if (dlc_is_among(name, FILTERS_LACKED) && *dlc_text(query, name)) {
+        if (dlc_is_among(name, UNSUPPORTED_FILTERS) && *dlc_text(query, name)) {
             return dlc_error(DLC_INVALID_PARAMETER, "the filter %s is not supported", name);
         }
     }
@@ -51,16 +51,16 @@ json_t *lists_jobs(struct queue *queue, struct parameters *parameters)
     if (parameters->error) {
         return NULL;
     }
-    struct tickets page;
+    struct job_records page;
     json_int_t total = 0;
     if (!store_search(queue->store, &search, &page, &total)) {
         return store_error(queue->store);
     }
     json_t *jobs = json_array();
-    ARRAY_EACH (ticket, page) {
-        json_array_append_new(jobs, view_summary(ticket));
+    ARRAY_EACH (record, page) {
+        json_array_append_new(jobs, view_summary(record));
     }
-    tickets_free(&page);
+    job_records_free(&page);
     return json_pack("{so sI}", "Jobs", jobs, "TotalCount", total);
 }
 
@@ -107,7 +107,7 @@ json_t *lists_ecs_specs(const struct queue *queue, struct parameters *parameters
     json_t *spec;
     DLC_EACH (spec, all) {
         struct amounts amounts = ecs_spec_amounts(spec);
-        bool fits = amounts_lack(&queue->capacity.limit, &amounts) == RESOURCES;
+        bool fits = amounts_first_short(&queue->capacity.limit, &amounts) == RESOURCES;
         json_object_set_new(spec, "IsAvailable", json_boolean(fits));
         struct ranked ranked = {sign * dlc_integer(spec, field), sign * (json_int_t)wanted.count,
                                 spec};

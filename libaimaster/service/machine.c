@@ -9,52 +9,53 @@
 #include "service/scripts.h"
 
 /* What the admitted jobs have left. */
-struct room {
+struct free_resources {
     struct amounts left;
     json_t *gpus;
 };
 
-static void begin(const struct queue *queue, struct ticket *ticket, const char *dir)
+static void begin(const struct queue *queue, struct job_record *record, const char *dir)
 {
-    if (ticket_prepare(ticket, dir, queue->program)) {
+    if (job_record_prepare(record, dir, queue->program)) {
         launch_begin(dir, json_pack("[s s+]", "/bin/sh", dir, "/" SCRIPT_RUN));
     }
 }
 
 /* The ticket says Stopping on disk before the signal goes, so a new service sends it again. */
-static void attend(struct queue *queue, struct ticket *ticket)
+static void tick_admitted(struct queue *queue, struct job_record *record)
 {
-    char *dir = queue_dir(queue, ticket);
+    char *dir = job_record_dir(record, queue->jobs_dir);
     switch (launch_state(dir)) {
     case LAUNCH_NOT_BEGUN:
-        begin(queue, ticket, dir);
+        begin(queue, record, dir);
         break;
     case LAUNCH_ALIVE:
-        if (ticket_has_status(ticket, "Stopping") &&
-            !json_object_get(queue->signalled, ticket->id) && launch_signal(dir, SIGTERM)) {
-            json_object_set_new(queue->signalled, ticket->id, json_true());
+        if (job_record_has_status(record, "Stopping") &&
+            !json_object_get(queue->signalled, record->id) && launch_signal(dir, SIGTERM)) {
+            json_object_set_new(queue->signalled, record->id, json_true());
         }
-        ticket_follow(ticket, dir);
+        job_record_follow(record, dir);
         break;
     case LAUNCH_OVER:
-        ticket_conclude(ticket, dir,
-                        "its `aimaster run` ended with no result, as when it is refused or killed, "
-                        "or the machine restarts");
+        job_record_conclude(
+            record, dir,
+            "its `aimaster run` ended with no result, as when it is refused or killed, "
+            "or the machine restarts");
         break;
     }
-    if (store_save(queue->store, ticket) && ticket->phase == TICKET_ENDED) {
-        json_object_del(queue->signalled, ticket->id);
-        queue->settled = false;
+    if (store_save(queue->store, record) && record->phase == JOB_RECORD_ENDED) {
+        json_object_del(queue->signalled, record->id);
+        queue->admission_is_current = false;
     }
     free(dir);
 }
 
-static void occupy(struct room *room, const struct ticket *ticket)
+static void occupy(struct free_resources *room, const struct job_record *record)
 {
-    struct amounts wanted = amounts_of_job(ticket);
+    struct amounts wanted = amounts_of_job(record);
     amounts_take(&room->left, &wanted);
     const json_t *taken;
-    DLC_EACH (taken, json_object_get(ticket->plan, "gpus")) {
+    DLC_EACH (taken, json_object_get(record->plan, "gpus")) {
         for (size_t i = json_array_size(room->gpus); i-- > 0;) {
             if (json_equal(taken, json_array_get(room->gpus, i))) {
                 json_array_remove(room->gpus, i);
@@ -63,65 +64,67 @@ static void occupy(struct room *room, const struct ticket *ticket)
     }
 }
 
-static void admit(struct ticket *ticket, const struct room *room, size_t gpu_count)
+static void admit(struct job_record *record, const struct free_resources *room, size_t gpu_count)
 {
     json_t *gpus = json_array();
     for (size_t i = 0; i < gpu_count; i++) {
         json_array_append(gpus, json_array_get(room->gpus, i));
     }
-    json_object_set_new(ticket->plan, "gpus", gpus);
-    ticket->phase = TICKET_ADMITTED;
-    ticket_set_status(ticket, "Creating", "", "");
-    ticket_set(ticket, "GmtSubmittedTime", dlc_time(time(NULL)));
+    json_object_set_new(record->plan, "gpus", gpus);
+    record->phase = JOB_RECORD_ADMITTED;
+    job_record_set_status(record, "Creating", "", "");
+    job_record_set(record, "GmtSubmittedTime", dlc_time(time(NULL)));
 }
 
 /* A job that must wait takes its room all the same, so that no later one can keep it waiting. */
-static void consider(const struct queue *queue, struct ticket *ticket, struct room *room)
+static void try_to_admit(const struct queue *queue, struct job_record *record,
+                         struct free_resources *room)
 {
     /* The capacity may have been larger when it was created. */
-    char *objection = capacity_objection(&queue->capacity, ticket);
-    if (objection) {
-        ticket_set_status(ticket, "Queuing", "JobEnqueued", objection);
-        free(objection);
+    char *error = capacity_check_job(&queue->capacity, record);
+    if (error) {
+        job_record_set_status(record, "Queuing", "JobEnqueued", error);
+        free(error);
         return;
     }
-    struct amounts wanted = amounts_of_job(ticket);
-    if (amounts_lack(&room->left, &wanted) == RESOURCES) {
-        admit(ticket, room, (size_t)wanted.of[RESOURCE_GPU]);
+    struct amounts wanted = amounts_of_job(record);
+    if (amounts_first_short(&room->left, &wanted) == RESOURCES) {
+        admit(record, room, (size_t)wanted.of[RESOURCE_GPU]);
     } else {
-        ticket_set_status(ticket, "Queuing", "JobEnqueued", "it waits for room for all its pods");
+        job_record_set_status(record, "Queuing", "JobEnqueued",
+                              "it waits for room for all its pods");
     }
-    occupy(room, ticket);
+    occupy(room, record);
 }
 
 static bool admit_waiting(struct queue *queue)
 {
-    struct tickets admitted = {0};
-    struct tickets waiting = {0};
-    bool done = store_in_phase(queue->store, TICKET_ADMITTED, &admitted) &&
-                store_in_phase(queue->store, TICKET_WAITING, &waiting);
-    struct room room = {queue->capacity.limit, json_copy(queue->capacity.gpus)};
-    ARRAY_EACH (ticket, admitted) {
-        occupy(&room, ticket);
+    struct job_records admitted = {0};
+    struct job_records waiting = {0};
+    bool done = store_in_phase(queue->store, JOB_RECORD_ADMITTED, &admitted) &&
+                store_in_phase(queue->store, JOB_RECORD_WAITING, &waiting);
+    struct free_resources room = {queue->capacity.limit, json_copy(queue->capacity.gpus)};
+    ARRAY_EACH (record, admitted) {
+        occupy(&room, record);
     }
     for (size_t i = 0; done && i < waiting.count; i++) {
-        consider(queue, &waiting.items[i], &room);
+        try_to_admit(queue, &waiting.items[i], &room);
         done = store_save(queue->store, &waiting.items[i]);
     }
     json_decref(room.gpus);
-    tickets_free(&admitted);
-    tickets_free(&waiting);
+    job_records_free(&admitted);
+    job_records_free(&waiting);
     return done;
 }
 
 /* A job is launched only as it is read back, and so never before its room is on disk. */
 void machine_tick(struct queue *queue)
 {
-    queue->settled = queue->settled || admit_waiting(queue);
-    struct tickets admitted;
-    store_in_phase(queue->store, TICKET_ADMITTED, &admitted);
-    ARRAY_EACH (ticket, admitted) {
-        attend(queue, ticket);
+    queue->admission_is_current = queue->admission_is_current || admit_waiting(queue);
+    struct job_records admitted;
+    store_in_phase(queue->store, JOB_RECORD_ADMITTED, &admitted);
+    ARRAY_EACH (record, admitted) {
+        tick_admitted(queue, record);
     }
-    tickets_free(&admitted);
+    job_records_free(&admitted);
 }

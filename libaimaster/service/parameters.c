@@ -15,7 +15,7 @@ static void reject(struct parameters *parameters, const char *name, char *expect
     free(expected);
 }
 
-json_int_t parameter_count(struct parameters *parameters, const char *name, json_int_t preset,
+json_int_t parameter_count(struct parameters *parameters, const char *name, json_int_t fallback,
                            json_int_t most)
 {
     const char *text = dlc_text(parameters->query, name);
@@ -25,7 +25,7 @@ json_int_t parameter_count(struct parameters *parameters, const char *name, json
     if (*text && !valid) {
         reject(parameters, name, alloc_printf("a whole number from 1 to %lld", most));
     }
-    return valid ? count : preset;
+    return valid ? count : fallback;
 }
 
 time_t parameter_time(struct parameters *parameters, const char *name)

@@ -10,7 +10,7 @@ struct parameters {
     json_t *error;
 };
 
-json_int_t parameter_count(struct parameters *parameters, const char *name, json_int_t preset,
+json_int_t parameter_count(struct parameters *parameters, const char *name, json_int_t fallback,
                            json_int_t most);
 
 /* 0 if it is not there. It is left in the query in DLC's own form. */

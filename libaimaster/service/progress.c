@@ -11,7 +11,7 @@
 #include "service/launch.h"
 #include "service/scripts.h"
 
-json_t *ticket_read_report(const char *dir)
+json_t *job_record_read_report(const char *dir)
 {
     char *error = NULL;
     json_t *report = run_dir_read_report(dir, &error);
@@ -19,77 +19,77 @@ json_t *ticket_read_report(const char *dir)
     return report;
 }
 
-void ticket_stop(struct ticket *ticket, const char *code, const char *reason)
+void job_record_stop(struct job_record *record, const char *code, const char *reason)
 {
-    if (ticket->phase == TICKET_WAITING) {
-        ticket_end(ticket, "Stopped", code, reason, time(NULL));
-    } else if (!ticket_has_status(ticket, "Stopping")) {
-        ticket_set_status(ticket, "Stopping", code, reason);
+    if (record->phase == JOB_RECORD_WAITING) {
+        job_record_end(record, "Stopped", code, reason, time(NULL));
+    } else if (!job_record_has_status(record, "Stopping")) {
+        job_record_set_status(record, "Stopping", code, reason);
     }
 }
 
 /* For the reason that it was Stopping for. */
-static void end_stopped(struct ticket *ticket, time_t time)
+static void end_stopped(struct job_record *record, time_t time)
 {
-    json_t *before = json_copy(ticket->job);
-    ticket_end(ticket, "Stopped", dlc_text(before, "ReasonCode"), dlc_text(before, "ReasonMessage"),
-               time);
+    json_t *before = json_copy(record->job);
+    job_record_end(record, "Stopped", dlc_text(before, "ReasonCode"),
+                   dlc_text(before, "ReasonMessage"), time);
     json_decref(before);
 }
 
-bool ticket_prepare(struct ticket *ticket, const char *dir, const char *program)
+bool job_record_prepare(struct job_record *record, const char *dir, const char *program)
 {
-    if (ticket_has_status(ticket, "Stopping")) {
-        if (launch_forestall(dir)) {
-            end_stopped(ticket, time(NULL));
+    if (job_record_has_status(record, "Stopping")) {
+        if (launch_cancel(dir)) {
+            end_stopped(record, time(NULL));
         }
         return false;
     }
-    if (json_object_get(ticket->job, "GmtRunningTime")) {
-        ticket_end(ticket, "Failed", "JobLost", "its lock file was removed", time(NULL));
+    if (json_object_get(record->job, "GmtRunningTime")) {
+        job_record_end(record, "Failed", "JobLost", "its lock file was removed", time(NULL));
         return false;
     }
-    int error = scripts_write(ticket, dir, program);
+    int error = scripts_write(record, dir, program);
     if (error) {
         char *message = alloc_printf("cannot write to %s: %s", dir, strerror(error));
-        ticket_set_status(ticket, "Creating", "DiskTrouble", message);
+        job_record_set_status(record, "Creating", "DiskTrouble", message);
         free(message);
     }
     return !error;
 }
 
-static void take_figures(struct ticket *ticket, const json_t *report)
+static void copy_from_report(struct job_record *record, const json_t *report)
 {
     time_t started = dlc_parse_time(dlc_text(report, "started"));
-    if (!json_object_get(ticket->job, "GmtRunningTime")) {
-        ticket_set(ticket, "GmtRunningTime", dlc_time(started));
+    if (!json_object_get(record->job, "GmtRunningTime")) {
+        job_record_set(record, "GmtRunningTime", dlc_time(started));
     }
-    ticket_set(ticket, "RestartTimes",
-               json_sprintf("%lld/%lld", dlc_integer(report, "job_restarts"),
-                            dlc_integer(ticket->plan, "max_restarts")));
+    job_record_set(record, "RestartTimes",
+                   json_sprintf("%lld/%lld", dlc_integer(report, "job_restarts"),
+                                dlc_integer(record->plan, "max_restarts")));
 }
 
-static void check_time_limit(struct ticket *ticket)
+static void check_time_limit(struct job_record *record)
 {
-    json_int_t minutes = dlc_integer(ticket->job, "JobMaxRunningTimeMinutes");
-    time_t started = dlc_parse_time(dlc_text(ticket->job, "GmtRunningTime"));
+    json_int_t minutes = dlc_integer(record->job, "JobMaxRunningTimeMinutes");
+    time_t started = dlc_parse_time(dlc_text(record->job, "GmtRunningTime"));
     if (minutes > 0 && (time(NULL) - started) / 60 >= minutes) {
-        ticket_stop(ticket, "JobTimeout", "it has run for its JobMaxRunningTimeMinutes");
+        job_record_stop(record, "JobTimeout", "it has run for its JobMaxRunningTimeMinutes");
     }
 }
 
-bool ticket_follow(struct ticket *ticket, const char *dir)
+bool job_record_follow(struct job_record *record, const char *dir)
 {
     char *console = alloc_printf("%s/" LAUNCH_CONSOLE, dir);
     log_file_bound(console);
     free(console);
-    json_t *report = ticket_read_report(dir);
+    json_t *report = job_record_read_report(dir);
     bool final = report && report_is_final(report);
     if (report && !final) {
-        take_figures(ticket, report);
-        check_time_limit(ticket);
-        if (!ticket_has_status(ticket, "Stopping")) {
-            ticket_set_status(ticket, dlc_text(report, "status"), "", "");
+        copy_from_report(record, report);
+        check_time_limit(record);
+        if (!job_record_has_status(record, "Stopping")) {
+            job_record_set_status(record, dlc_text(report, "status"), "", "");
         }
     }
     json_decref(report);
@@ -118,30 +118,30 @@ static time_t last_written(const char *dir)
     return when;
 }
 
-void ticket_conclude(struct ticket *ticket, const char *dir, const char *loss)
+void job_record_conclude(struct job_record *record, const char *dir, const char *loss)
 {
-    json_t *report = ticket_read_report(dir);
+    json_t *report = job_record_read_report(dir);
     bool final = report && report_is_final(report);
     const char *status = final ? dlc_text(report, "status") : "";
     time_t ended = final ? last_written(dir) : time(NULL);
     if (report) {
-        take_figures(ticket, report);
+        copy_from_report(record, report);
     }
     /* scancel signals the pods itself, and the run may take the first that dies for a failure. */
-    if (ticket_has_status(ticket, "Stopping") && strcmp(status, "Succeeded") != 0) {
-        end_stopped(ticket, ended);
+    if (job_record_has_status(record, "Stopping") && strcmp(status, "Succeeded") != 0) {
+        end_stopped(record, ended);
     } else if (final) {
         char *code = alloc_printf("Job%s", status);
         char *message = diagnosis_of(report);
-        ticket_end(ticket, status, code, message, ended);
+        job_record_end(record, status, code, message, ended);
         free(code);
         free(message);
     } else {
-        char *said = launch_complaint(dir);
-        char *message = alloc_printf("%s%s%s", loss, *said ? "; its last words: " : "", said);
-        bool ran = json_object_get(ticket->job, "GmtRunningTime") != NULL;
-        ticket_end(ticket, "Failed", ran ? "JobLost" : "JobNotStarted", message, ended);
-        free(said);
+        char *output = launch_last_errors(dir);
+        char *message = alloc_printf("%s%s%s", loss, *output ? "; its last words: " : "", output);
+        bool ran = json_object_get(record->job, "GmtRunningTime") != NULL;
+        job_record_end(record, "Failed", ran ? "JobLost" : "JobNotStarted", message, ended);
+        free(output);
         free(message);
     }
     json_decref(report);

@@ -32,7 +32,7 @@ char *queue_open(struct queue *queue, const struct service_config *config)
                             .signalled = json_object(),
                             .partitions = json_object()};
     char *error = queue->program ? NULL : alloc_printf("/proc/self/exe: %s", strerror(errno));
-    if (!error && !(error = capacity_settle(&queue->capacity, config->capacity)) &&
+    if (!error && !(error = capacity_init(&queue->capacity, config->capacity)) &&
         !(error = slurm_add_groups(queue)) && !(error = make_jobs_dir(queue))) {
         queue->store = store_open(config->state_dir, &error);
     }
@@ -41,8 +41,8 @@ char *queue_open(struct queue *queue, const struct service_config *config)
 
 void queue_close(struct queue *queue)
 {
-    errand_free(&queue->survey);
-    errand_free(&queue->cancellation);
+    subprocess_free(&queue->squeue);
+    subprocess_free(&queue->scancel);
     store_close(queue->store);
     json_decref(queue->capacity.gpus);
     json_decref(queue->signalled);
@@ -51,26 +51,21 @@ void queue_close(struct queue *queue)
     free(queue->program);
 }
 
-char *queue_dir(const struct queue *queue, const struct ticket *ticket)
+bool queue_update(struct queue *queue, struct job_record *record)
 {
-    return alloc_printf("%s/%s", queue->jobs_dir, ticket->id);
-}
-
-bool queue_update(struct queue *queue, struct ticket *ticket)
-{
-    if (ticket->phase == TICKET_DELEGATED) {
-        queue->survey_due_ms = 0;
+    if (record->phase == JOB_RECORD_DELEGATED) {
+        queue->poll_due_ms = 0;
     }
-    queue->settled = false;
-    return store_save(queue->store, ticket);
+    queue->admission_is_current = false;
+    return store_save(queue->store, record);
 }
 
 void queue_tick(struct queue *queue)
 {
     int status;
     for (pid_t pid; (pid = waitpid(-1, &status, WNOHANG)) > 0;) {
-        errand_reap(&queue->survey, pid, status);
-        errand_reap(&queue->cancellation, pid, status);
+        subprocess_reap(&queue->squeue, pid, status);
+        subprocess_reap(&queue->scancel, pid, status);
     }
     machine_tick(queue);
     slurm_tick(queue);

@@ -43,22 +43,23 @@ static void put_gpus(FILE *out, const json_t *gpus, size_t first, size_t count)
     }
 }
 
-static void put_run(FILE *out, const struct ticket *ticket, const char *dir, const char *program)
+static void put_run(FILE *out, const struct job_record *record, const char *dir,
+                    const char *program)
 {
-    const json_t *gpus = json_object_get(ticket->plan, "gpus");
+    const json_t *gpus = json_object_get(record->plan, "gpus");
     if (gpus) { /* a sanity check must leave other jobs' GPUs alone */
         put_gpus(out, gpus, 0, json_array_size(gpus));
         fputc('\n', out);
     }
     fputs("exec", out);
     scripts_put_word(out, program);
-    fprintf(out, " run%s --job-id=%s --framework=%s", gpus ? " --nnodes=1" : "", ticket->id,
-            dlc_text(ticket->plan, "framework"));
+    fprintf(out, " run%s --job-id=%s --framework=%s", gpus ? " --nnodes=1" : "", record->id,
+            dlc_text(record->plan, "framework"));
     const json_t *item;
-    DLC_EACH (item, json_object_get(ticket->plan, "roles")) {
+    DLC_EACH (item, json_object_get(record->plan, "roles")) {
         fprintf(out, " --role %s=%lld", dlc_text(item, "name"), dlc_integer(item, "count"));
     }
-    DLC_EACH (item, json_object_get(ticket->plan, "flags")) {
+    DLC_EACH (item, json_object_get(record->plan, "flags")) {
         scripts_put_word(out, json_string_value(item));
     }
     fputs(" --run-dir", out);
@@ -69,13 +70,13 @@ static void put_run(FILE *out, const struct ticket *ticket, const char *dir, con
 }
 
 /* Under Slurm a pod has its node's GPUs, unless it has asked for none. */
-static void put_pods_gpus(FILE *out, const struct ticket *ticket)
+static void put_pods_gpus(FILE *out, const struct job_record *record)
 {
-    const json_t *gpus = json_object_get(ticket->plan, "gpus");
+    const json_t *gpus = json_object_get(record->plan, "gpus");
     size_t first = 0;
     fputs("case $AIMASTER_INSTANCE in\n", out);
     const json_t *role;
-    DLC_EACH (role, json_object_get(ticket->plan, "roles")) {
+    DLC_EACH (role, json_object_get(record->plan, "roles")) {
         size_t each = (size_t)amounts_of_pod(role).of[RESOURCE_GPU];
         for (int index = 0; index < dlc_integer(role, "count"); index++, first += each) {
             fprintf(out, "%s-%d) export NPROC_PER_NODE=%zu; ", dlc_text(role, "name"), index, each);
@@ -99,26 +100,26 @@ static void put_variables(FILE *out, json_t *variables)
     }
 }
 
-static void put_pod(FILE *out, const struct ticket *ticket)
+static void put_pod(FILE *out, const struct job_record *record)
 {
     fputs("exec 2>&1\n", out); /* or console.log would hold a second copy of the pod's errors */
-    if (strcmp(dlc_text(ticket->plan, "framework"), "pytorch") == 0) {
+    if (strcmp(dlc_text(record->plan, "framework"), "pytorch") == 0) {
         fprintf(out, "unset " NOT_IN_A_POD "%s\n",
                 getenv("OMP_NUM_THREADS") ? "" : " OMP_NUM_THREADS");
     } else {
         fputs("TF_CONFIG=${TF_CONFIG%?}', \"environment\": \"cloud\"}'\n", out);
     }
-    fprintf(out, "export DLC_JOB_ID=%s\n", ticket->id);
-    put_pods_gpus(out, ticket);
+    fprintf(out, "export DLC_JOB_ID=%s\n", record->id);
+    put_pods_gpus(out, record);
     /* It is looked for before the user's PATH holds. */
-    const char *shell = dlc_text(json_object_get(ticket->job, "Settings"), "Shell");
+    const char *shell = dlc_text(json_object_get(record->job, "Settings"), "Shell");
     fputs("set --", out);
     scripts_put_word(out, *shell ? shell : "bash");
     fputs("\nset -- \"$(command -v \"$1\" || echo \"$1\")\"\n", out);
-    put_variables(out, json_object_get(ticket->plan, "variables"));
+    put_variables(out, json_object_get(record->plan, "variables"));
     fputs("case $AIMASTER_ROLE in\n", out);
     const json_t *role;
-    DLC_EACH (role, json_object_get(ticket->plan, "roles")) {
+    DLC_EACH (role, json_object_get(record->plan, "roles")) {
         fprintf(out, "%s) exec \"$1\" -c", dlc_text(role, "name"));
         scripts_put_word(out, dlc_text(role, "command"));
         fputs(" ;;\n", out);
@@ -126,16 +127,16 @@ static void put_pod(FILE *out, const struct ticket *ticket)
     fputs("esac\n", out);
 }
 
-int scripts_write(const struct ticket *ticket, const char *dir, const char *program)
+int scripts_write(const struct job_record *record, const char *dir, const char *program)
 {
     char *run;
     char *pod;
     size_t size;
     FILE *out = open_memstream(&run, &size);
-    put_run(out, ticket, dir, program);
+    put_run(out, record, dir, program);
     fclose(out);
     out = open_memstream(&pod, &size);
-    put_pod(out, ticket);
+    put_pod(out, record);
     fclose(out);
 
     const struct run_dir place = {.path = (char *)dir};

@@ -4,12 +4,12 @@
 
 #include <stdio.h>
 
-#include "service/ticket.h"
+#include "service/job_record.h"
 
 #define SCRIPT_RUN "run.sh"
 
 /* Makes the directory if need be. `program` is aimaster. Returns 0 or an errno. */
-int scripts_write(const struct ticket *ticket, const char *dir, const char *program);
+int scripts_write(const struct job_record *record, const char *dir, const char *program);
 
 /* Writes a space, and then text that a shell takes as one word and nothing more. */
 void scripts_put_word(FILE *out, const char *text);

@@ -39,7 +39,7 @@ static void on_signal(evutil_socket_t signal, short what, void *base)
     event_base_loopbreak(base);
 }
 
-static void greet(const struct gateway *gateway, const struct address *address)
+static void print_startup_message(const struct gateway *gateway, const struct address *address)
 {
     char *capacity = capacity_text(&gateway->queue->capacity);
     fprintf(stderr,
@@ -65,7 +65,7 @@ static void serve(struct gateway *gateway, const struct address *address, int li
         event_add(events[i], i == 0 ? &period : NULL);
     }
     gateway_open(gateway, base, listener);
-    greet(gateway, address);
+    print_startup_message(gateway, address);
     event_base_dispatch(base);
     fputs("aimaster: no longer serving; running jobs go on, and queued ones wait\n", stderr);
     gateway_close(gateway);

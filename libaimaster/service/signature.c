@@ -129,7 +129,7 @@ static json_t *check_freshness(const struct signed_request *request, struct stor
     const char *given = header(request, NONCE_HEADER);
     char *nonce = trimmed(given, strlen(given)); /* as it was signed */
     bool used = false;
-    bool kept = store_spend_nonce(store, nonce, now, date + FRESH_S, &used);
+    bool kept = store_use_nonce(store, nonce, now, date + FRESH_S, &used);
     free(nonce);
     return !kept  ? store_error(store)
            : used ? dlc_error(DLC_USED_NONCE, "this " NONCE_HEADER " has been used before")

@@ -12,23 +12,23 @@
 #include "service/progress.h"
 #include "service/scripts.h"
 
-#define SURVEY_MS SECONDS(2)
-#define TRIAL_PATIENCE_MS SECONDS(3) /* the SDK waits 10 s for a reply */
+#define POLL_MS SECONDS(2)
+#define DRY_RUN_TIMEOUT_MS SECONDS(3) /* the SDK waits 10 s for a reply */
 #define SUBMISSIONS_AT_ONCE 16
 #define FINAL_STATES                                                                               \
     "BOOT_FAIL,CANCELLED,COMPLETED,DEADLINE,FAILED,NODE_FAIL,OUT_OF_MEMORY,PREEMPTED,TIMEOUT"
 #define GROUP_CHARACTERS "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789_.,-"
 
 /* A job as squeue lists it. All is empty for one that it does not. */
-struct listing {
+struct squeue_row {
     char number[32];
     char state[32];
     char reason[128];
 };
 
 /* What a look at all our jobs comes to. */
-struct round {
-    const struct errand *survey;
+struct slurm_poll {
+    const struct subprocess *squeue;
     json_t *listed; /* the rest of each line, by the job's name */
     json_t *to_cancel;
 };
@@ -61,11 +61,11 @@ char *slurm_add_groups(struct queue *queue)
 }
 
 /* The nodes of an allocation are alike, so each is as large as the largest pod. */
-static struct amounts node_size(const struct ticket *ticket, json_int_t *nodes)
+static struct amounts node_size(const struct job_record *record, json_int_t *nodes)
 {
     struct amounts node = {{[RESOURCE_CPU] = MILLICORES}};
     const json_t *role;
-    DLC_EACH (role, json_object_get(ticket->plan, "roles")) {
+    DLC_EACH (role, json_object_get(record->plan, "roles")) {
         *nodes += dlc_integer(role, "count");
         for (enum resource resource = 0; resource < RESOURCES; resource++) {
             node.of[resource] = MAX(node.of[resource], amounts_of_pod(role).of[resource]);
@@ -76,10 +76,10 @@ static struct amounts node_size(const struct ticket *ticket, json_int_t *nodes)
 
 /* Nothing that the user has written is in this command, or in the script that sbatch makes of
  * it, which Slurm would search for options. `dir` is NULL for a trial. */
-static json_t *sbatch_command(const struct ticket *ticket, const char *dir)
+static json_t *sbatch_command(const struct job_record *record, const char *dir)
 {
     json_int_t nodes = 0;
-    struct amounts node = node_size(ticket, &nodes);
+    struct amounts node = node_size(record, &nodes);
     json_int_t cpus = (node.of[RESOURCE_CPU] + MILLICORES - 1) / MILLICORES;
     char *line;
     size_t size;
@@ -91,8 +91,8 @@ static json_t *sbatch_command(const struct ticket *ticket, const char *dir)
     fputs("/" LAUNCH_CONSOLE, out);
     fclose(out);
     /* A job that Slurm put back in its queue would start twice. */
-    json_t *command = json_pack("[s s+ s+ o s o s s s]", "sbatch", "--job-name=", ticket->id,
-                                "--partition=", dlc_text(ticket->plan, "partition"),
+    json_t *command = json_pack("[s s+ s+ o s o s s s]", "sbatch", "--job-name=", record->id,
+                                "--partition=", dlc_text(record->plan, "partition"),
                                 json_sprintf("--nodes=%lld", nodes), "--ntasks-per-node=1",
                                 json_sprintf("--cpus-per-task=%lld", cpus), "--no-requeue",
                                 "--output=/dev/null", line);
@@ -106,19 +106,19 @@ static json_t *sbatch_command(const struct ticket *ticket, const char *dir)
     return command;
 }
 
-char *slurm_objection(const struct ticket *ticket)
+char *slurm_check_job(const struct job_record *record)
 {
-    json_t *command = sbatch_command(ticket, NULL);
+    json_t *command = sbatch_command(record, NULL);
     json_array_append_new(command, json_string("--test-only"));
-    struct errand trial;
-    errand_run(&trial, command, TRIAL_PATIENCE_MS);
-    char *said = trimmed(trial.output, strlen(trial.output));
-    char *objection = trial.status > 0 ? alloc_printf("the partition %s refuses the job: %s",
-                                                      dlc_text(ticket->plan, "partition"), said)
-                                       : NULL;
-    free(said);
-    errand_free(&trial);
-    return objection;
+    struct subprocess dry_run;
+    subprocess_run(&dry_run, command, DRY_RUN_TIMEOUT_MS);
+    char *output = trimmed(dry_run.output, strlen(dry_run.output));
+    char *error = dry_run.status > 0 ? alloc_printf("the partition %s refuses the job: %s",
+                                                    dlc_text(record->plan, "partition"), output)
+                                     : NULL;
+    free(output);
+    subprocess_free(&dry_run);
+    return error;
 }
 
 static json_t *index_by_name(const char *output)
@@ -134,134 +134,138 @@ static json_t *index_by_name(const char *output)
     return listed;
 }
 
-static void follow_listed(struct ticket *ticket, const char *dir, struct round *round,
-                          const struct listing *listing)
+static void follow_listed(struct job_record *record, const char *dir, struct slurm_poll *poll,
+                          const struct squeue_row *listing)
 {
-    if (ticket_has_status(ticket, "Stopping")) {
+    if (job_record_has_status(record, "Stopping")) {
         if (strcmp(listing->state, "COMPLETING") != 0) {
-            json_array_append_new(round->to_cancel, json_string(listing->number));
+            json_array_append_new(poll->to_cancel, json_string(listing->number));
         }
     } else if (strcmp(listing->state, "PENDING") == 0) {
         char *message =
             alloc_printf("Slurm's job %s is pending (%s)", listing->number, listing->reason);
-        ticket_set_status(ticket, "Queuing", "JobEnqueued", message);
+        job_record_set_status(record, "Queuing", "JobEnqueued", message);
         free(message);
     } else {
-        ticket_follow(ticket, dir);
+        job_record_follow(record, dir);
     }
 }
 
 /* Slurm's silence ends no job, but the report may. */
-static void follow_unseen(struct ticket *ticket, const char *dir, const struct errand *survey)
+static void follow_without_squeue(struct job_record *record, const char *dir,
+                                  const struct subprocess *squeue)
 {
-    if (ticket_follow(ticket, dir)) {
-        ticket_conclude(ticket, dir, "");
-    } else if (!json_object_get(ticket->job, "GmtRunningTime") &&
-               !ticket_has_status(ticket, "Stopping")) {
+    if (job_record_follow(record, dir)) {
+        job_record_conclude(record, dir, "");
+    } else if (!json_object_get(record->job, "GmtRunningTime") &&
+               !job_record_has_status(record, "Stopping")) {
         char *message =
-            alloc_printf("squeue fails: %.*s", (int)strcspn(survey->output, "\n"), survey->output);
-        ticket_set_status(ticket, "Queuing", "JobEnqueued", message);
+            alloc_printf("squeue fails: %.*s", (int)strcspn(squeue->output, "\n"), squeue->output);
+        job_record_set_status(record, "Queuing", "JobEnqueued", message);
         free(message);
     }
 }
 
-static void follow_submitted(struct ticket *ticket, const char *dir, struct round *round)
+static void follow_submitted(struct job_record *record, const char *dir, struct slurm_poll *poll)
 {
-    struct listing listing = {0};
-    sscanf(dlc_text(round->listed, ticket->id), "%31[^|]|%31[^|]|%127[^\n]", listing.number,
+    struct squeue_row listing = {0};
+    sscanf(dlc_text(poll->listed, record->id), "%31[^|]|%31[^|]|%127[^\n]", listing.number,
            listing.state, listing.reason);
-    if (round->survey->status != 0) {
-        follow_unseen(ticket, dir, round->survey);
+    if (poll->squeue->status != 0) {
+        follow_without_squeue(record, dir, poll->squeue);
     } else if (!*listing.state) {
-        ticket_conclude(ticket, dir, "Slurm has refused the job, or has forgotten it");
+        job_record_conclude(record, dir, "Slurm has refused the job, or has forgotten it");
     } else if (!dlc_is_among(listing.state, FINAL_STATES)) {
-        follow_listed(ticket, dir, round, &listing);
-    } else if (strcmp(listing.state, "COMPLETED") != 0 || ticket_follow(ticket, dir)) {
+        follow_listed(record, dir, poll, &listing);
+    } else if (strcmp(listing.state, "COMPLETED") != 0 || job_record_follow(record, dir)) {
         /* The last report of one that has completed may take a while to show over NFS. */
         char *loss = alloc_printf("Slurm's job %s has ended as %s", listing.number, listing.state);
-        ticket_conclude(ticket, dir, loss);
+        job_record_conclude(record, dir, loss);
         free(loss);
     }
 }
 
 /* Only a survey that begins after sbatch has exited is sure to show what that has done. */
-static void submit(struct queue *queue, struct ticket *ticket, const char *dir, int *submissions)
+static void submit(struct queue *queue, struct job_record *record, const char *dir,
+                   int *submissions)
 {
     switch (launch_state(dir)) {
     case LAUNCH_NOT_BEGUN:
-        if (++*submissions <= SUBMISSIONS_AT_ONCE && ticket_prepare(ticket, dir, queue->program)) {
-            launch_begin(dir, sbatch_command(ticket, dir));
-            queue->survey_due_ms = 0;
+        if (++*submissions <= SUBMISSIONS_AT_ONCE &&
+            job_record_prepare(record, dir, queue->program)) {
+            launch_begin(dir, sbatch_command(record, dir));
+            queue->poll_due_ms = 0;
         }
         break;
     case LAUNCH_ALIVE:
         ++*submissions;
         break;
     case LAUNCH_OVER:
-        json_object_set_new(ticket->plan, "submitted", json_true());
-        ticket_set(ticket, "GmtSubmittedTime", dlc_time(time(NULL)));
+        json_object_set_new(record->plan, "submitted", json_true());
+        job_record_set(record, "GmtSubmittedTime", dlc_time(time(NULL)));
         break;
     }
 }
 
-static bool is_submitted(const struct ticket *ticket)
+static bool is_submitted(const struct job_record *record)
 {
-    return json_object_get(ticket->plan, "submitted") != NULL;
+    return json_object_get(record->plan, "submitted") != NULL;
 }
 
-static void begin_round(struct queue *queue)
+static void begin_poll(struct queue *queue)
 {
-    struct tickets tickets;
-    store_in_phase(queue->store, TICKET_DELEGATED, &tickets);
-    queue->survey_due_ms = clock_monotonic_ms() + SURVEY_MS;
+    struct job_records records;
+    store_in_phase(queue->store, JOB_RECORD_DELEGATED, &records);
+    queue->poll_due_ms = clock_monotonic_ms() + POLL_MS;
     int submissions = 0;
     bool any = false;
-    ARRAY_EACH (ticket, tickets) {
-        if (!is_submitted(ticket)) {
-            char *dir = queue_dir(queue, ticket);
-            submit(queue, ticket, dir, &submissions);
-            store_save(queue->store, ticket);
+    ARRAY_EACH (record, records) {
+        if (!is_submitted(record)) {
+            char *dir = job_record_dir(record, queue->jobs_dir);
+            submit(queue, record, dir, &submissions);
+            store_save(queue->store, record);
             free(dir);
         }
-        any |= is_submitted(ticket);
+        any |= is_submitted(record);
     }
     if (any) {
-        errand_start(&queue->survey, json_pack("[ssssss]", "squeue", "--me", "--all", "--noheader",
-                                               "--states=all", "--format=%j|%i|%T|%r"));
+        subprocess_start(&queue->squeue,
+                         json_pack("[ssssss]", "squeue", "--me", "--all", "--noheader",
+                                   "--states=all", "--format=%j|%i|%T|%r"));
     }
-    tickets_free(&tickets);
+    job_records_free(&records);
 }
 
-static void end_round(struct queue *queue)
+static void end_poll(struct queue *queue)
 {
-    struct round round = {&queue->survey, index_by_name(queue->survey.output),
-                          json_pack("[s]", "scancel")};
-    struct tickets tickets;
-    store_in_phase(queue->store, TICKET_DELEGATED, &tickets);
-    ARRAY_EACH (ticket, tickets) {
-        if (is_submitted(ticket)) {
-            char *dir = queue_dir(queue, ticket);
-            follow_submitted(ticket, dir, &round);
-            store_save(queue->store, ticket);
+    struct slurm_poll poll = {&queue->squeue, index_by_name(queue->squeue.output),
+                              json_pack("[s]", "scancel")};
+    struct job_records records;
+    store_in_phase(queue->store, JOB_RECORD_DELEGATED, &records);
+    ARRAY_EACH (record, records) {
+        if (is_submitted(record)) {
+            char *dir = job_record_dir(record, queue->jobs_dir);
+            follow_submitted(record, dir, &poll);
+            store_save(queue->store, record);
             free(dir);
         }
     }
-    if (json_array_size(round.to_cancel) > 1 && !queue->cancellation.pid) {
-        errand_free(&queue->cancellation);
-        errand_start(&queue->cancellation, json_incref(round.to_cancel));
+    if (json_array_size(poll.to_cancel) > 1 && !queue->scancel.pid) {
+        subprocess_free(&queue->scancel);
+        subprocess_start(&queue->scancel, json_incref(poll.to_cancel));
     }
-    tickets_free(&tickets);
-    json_decref(round.listed);
-    json_decref(round.to_cancel);
-    errand_free(&queue->survey);
+    job_records_free(&records);
+    json_decref(poll.listed);
+    json_decref(poll.to_cancel);
+    subprocess_free(&queue->squeue);
 }
 
 void slurm_tick(struct queue *queue)
 {
-    if (queue->survey.output) {
-        end_round(queue);
+    if (queue->squeue.output) {
+        end_poll(queue);
     }
-    if (!queue->survey.pid && clock_monotonic_ms() >= queue->survey_due_ms) {
-        begin_round(queue);
+    if (!queue->squeue.pid && clock_monotonic_ms() >= queue->poll_due_ms) {
+        begin_poll(queue);
     }
 }

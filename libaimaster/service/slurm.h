@@ -8,6 +8,6 @@
 char *slurm_add_groups(struct queue *queue);
 
 /* Asks Slurm whether the job could ever run. It waits a few seconds at the most. */
-char *slurm_objection(const struct ticket *ticket);
+char *slurm_check_job(const struct job_record *record);
 
 void slurm_tick(struct queue *queue);

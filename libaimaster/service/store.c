@@ -12,7 +12,7 @@
 #include "service/dlc.h"
 
 #define FORMAT 1
-#define SELECT_TICKETS "SELECT id, phase, job, plan FROM jobs "
+#define SELECT_RECORDS "SELECT id, phase, job, plan FROM jobs "
 #define FIELD(name) "json_extract(job, '$." name "')"
 
 /* With an exclusive lock the write-ahead log needs no shared memory, which NFS lacks. */
@@ -60,7 +60,7 @@ static const struct {
 
 struct store {
     sqlite3 *database;
-    char trouble[256];
+    char error[256];
 };
 
 /* Takes `values`, an array of strings and integers for the statement's parameters. */
@@ -82,10 +82,10 @@ static sqlite3_stmt *prepare(struct store *store, const char *sql, json_t *value
     return statement;
 }
 
-static bool conclude(struct store *store, sqlite3_stmt *statement, int status)
+static bool finish_statement(struct store *store, sqlite3_stmt *statement, int status)
 {
     if (status != SQLITE_DONE) {
-        TEXT_COPY(store->trouble, sqlite3_errmsg(store->database));
+        TEXT_COPY(store->error, sqlite3_errmsg(store->database));
     }
     sqlite3_finalize(statement);
     return status == SQLITE_DONE;
@@ -99,7 +99,7 @@ static bool execute(struct store *store, const char *sql, json_t *values, json_i
     while ((status = sqlite3_step(statement)) == SQLITE_ROW && result) {
         *result = sqlite3_column_int64(statement, 0);
     }
-    return conclude(store, statement, status);
+    return finish_statement(store, statement, status);
 }
 
 static void mask_field(json_t *object, const char *field)
@@ -110,42 +110,42 @@ static void mask_field(json_t *object, const char *field)
 }
 
 /* These quote the job's output, and the build that stored them may have masked less. */
-static void mask_secrets(const struct ticket *ticket)
+static void mask_secrets(const struct job_record *record)
 {
-    mask_field(ticket->job, "ReasonMessage");
+    mask_field(record->job, "ReasonMessage");
     json_t *item;
-    DLC_EACH (item, json_object_get(ticket->plan, "events")) {
+    DLC_EACH (item, json_object_get(record->plan, "events")) {
         mask_field(item, "text");
     }
 }
 
-static bool fetch(struct store *store, const char *sql, json_t *values, struct tickets *out)
+static bool fetch(struct store *store, const char *sql, json_t *values, struct job_records *out)
 {
-    *out = (struct tickets){0};
+    *out = (struct job_records){0};
     sqlite3_stmt *row = prepare(store, sql, values);
     int status;
     while ((status = sqlite3_step(row)) == SQLITE_ROW) {
-        struct ticket ticket = {
+        struct job_record record = {
             .phase = sqlite3_column_int(row, 1),
             .job = json_loads((const char *)sqlite3_column_text(row, 2), 0, NULL),
             .plan = json_loads((const char *)sqlite3_column_text(row, 3), 0, NULL)};
-        TEXT_COPY(ticket.id, (const char *)sqlite3_column_text(row, 0));
-        mask_secrets(&ticket);
-        ARRAY_PUSH(*out, ticket);
+        TEXT_COPY(record.id, (const char *)sqlite3_column_text(row, 0));
+        mask_secrets(&record);
+        ARRAY_PUSH(*out, record);
     }
     if (status != SQLITE_DONE) {
-        tickets_free(out);
+        job_records_free(out);
     }
-    return conclude(store, row, status);
+    return finish_statement(store, row, status);
 }
 
-void tickets_free(struct tickets *tickets)
+void job_records_free(struct job_records *records)
 {
-    ARRAY_EACH (ticket, *tickets) {
-        ticket_free(ticket);
+    ARRAY_EACH (record, *records) {
+        job_record_free(record);
     }
-    free(tickets->items);
-    *tickets = (struct tickets){0};
+    free(records->items);
+    *records = (struct job_records){0};
 }
 
 /* Returns why the file cannot be used, or NULL. */
@@ -172,13 +172,13 @@ struct store *store_open(const char *state_dir, char **error)
 {
     struct store *store = alloc(sizeof *store);
     char *path = alloc_printf("%s/service.db", state_dir);
-    const char *trouble = set_up(store, path);
-    if (trouble) {
-        *error = alloc_printf("cannot use %s: %s", path, trouble);
+    const char *reason = set_up(store, path);
+    if (reason) {
+        *error = alloc_printf("cannot use %s: %s", path, reason);
         store_close(store);
     }
     free(path);
-    return trouble ? NULL : store;
+    return reason ? NULL : store;
 }
 
 void store_close(struct store *store)
@@ -191,23 +191,23 @@ void store_close(struct store *store)
 
 json_t *store_error(const struct store *store)
 {
-    return dlc_error(DLC_INTERNAL_ERROR, "the service's database has failed: %s", store->trouble);
+    return dlc_error(DLC_INTERNAL_ERROR, "the service's database has failed: %s", store->error);
 }
 
-bool store_save(struct store *store, struct ticket *ticket)
+bool store_save(struct store *store, struct job_record *record)
 {
-    if (ticket->changed) {
-        char *job = json_dumps(ticket->job, JSON_COMPACT);
-        char *plan = json_dumps(ticket->plan, JSON_COMPACT);
-        ticket->changed =
+    if (record->changed) {
+        char *job = json_dumps(record->job, JSON_COMPACT);
+        char *plan = json_dumps(record->plan, JSON_COMPACT);
+        record->changed =
             !execute(store,
                      "INSERT INTO jobs (id, phase, job, plan) VALUES (?1, ?2, ?3, ?4)"
                      " ON CONFLICT (id) DO UPDATE SET phase = ?2, job = ?3, plan = ?4",
-                     json_pack("[s i s s]", ticket->id, ticket->phase, job, plan), NULL);
+                     json_pack("[s i s s]", record->id, record->phase, job, plan), NULL);
         free(job);
         free(plan);
     }
-    return !ticket->changed;
+    return !record->changed;
 }
 
 bool store_delete(struct store *store, const char *id)
@@ -215,22 +215,22 @@ bool store_delete(struct store *store, const char *id)
     return execute(store, "DELETE FROM jobs WHERE id = ?", json_pack("[s]", id), NULL);
 }
 
-bool store_find(struct store *store, const char *id, struct tickets *out)
+bool store_find(struct store *store, const char *id, struct job_records *out)
 {
-    return fetch(store, SELECT_TICKETS "WHERE id = ?", json_pack("[s]", id), out);
+    return fetch(store, SELECT_RECORDS "WHERE id = ?", json_pack("[s]", id), out);
 }
 
-bool store_in_phase(struct store *store, enum ticket_phase phase, struct tickets *out)
+bool store_in_phase(struct store *store, enum job_record_phase phase, struct job_records *out)
 {
     return fetch(store,
-                 SELECT_TICKETS "WHERE phase = ? ORDER BY " FIELD("Priority") " DESC, number",
+                 SELECT_RECORDS "WHERE phase = ? ORDER BY " FIELD("Priority") " DESC, number",
                  json_pack("[i]", phase), out);
 }
 
 bool store_count_unfinished(struct store *store, json_int_t *count)
 {
     return execute(store, "SELECT count(*) FROM jobs WHERE phase < ?",
-                   json_pack("[i]", TICKET_ENDED), count);
+                   json_pack("[i]", JOB_RECORD_ENDED), count);
 }
 
 /* A new string. What the user has typed goes to `values`, and never into the SQL. */
@@ -250,14 +250,14 @@ static char *conditions(const json_t *parameters, json_t *values)
     return text;
 }
 
-bool store_search(struct store *store, const struct store_search *search, struct tickets *out,
+bool store_search(struct store *store, const struct store_search *search, struct job_records *out,
                   json_int_t *total)
 {
     json_t *values = json_array();
     char *where = conditions(search->filters, values);
     const char *order = search->ascending ? "ASC" : "DESC";
     char *count = alloc_printf("SELECT count(*) FROM jobs %s", where);
-    char *page = alloc_printf(SELECT_TICKETS "%s ORDER BY json_extract(job, ?) %s, number %s"
+    char *page = alloc_printf(SELECT_RECORDS "%s ORDER BY json_extract(job, ?) %s, number %s"
                                              " LIMIT %lld OFFSET %lld",
                               where, order, order, search->limit, search->offset);
     bool counted = execute(store, count, json_incref(values), total);
@@ -270,8 +270,7 @@ bool store_search(struct store *store, const struct store_search *search, struct
     return found;
 }
 
-bool store_spend_nonce(struct store *store, const char *nonce, time_t now, time_t expiry,
-                       bool *used)
+bool store_use_nonce(struct store *store, const char *nonce, time_t now, time_t expiry, bool *used)
 {
     bool kept = execute(store, "DELETE FROM nonces WHERE expiry < ?",
                         json_pack("[I]", (json_int_t)now), NULL) &&

@@ -3,16 +3,16 @@
  */
 #pragma once
 
-#include "service/ticket.h"
+#include "service/job_record.h"
 
 struct store;
 
-struct tickets {
-    struct ticket *items;
+struct job_records {
+    struct job_record *items;
     size_t count;
 };
 
-void tickets_free(struct tickets *tickets);
+void job_records_free(struct job_records *records);
 
 /* Only one process has it open. Returns NULL with a new string in *error. */
 struct store *store_open(const char *state_dir, char **error);
@@ -22,14 +22,14 @@ void store_close(struct store *store);
 json_t *store_error(const struct store *store);
 
 /* Does nothing for a ticket that has not changed. */
-bool store_save(struct store *store, struct ticket *ticket);
+bool store_save(struct store *store, struct job_record *record);
 bool store_delete(struct store *store, const char *id);
 
 /* One ticket or none. */
-bool store_find(struct store *store, const char *id, struct tickets *out);
+bool store_find(struct store *store, const char *id, struct job_records *out);
 
 /* The highest priority first, and then the oldest. */
-bool store_in_phase(struct store *store, enum ticket_phase phase, struct tickets *out);
+bool store_in_phase(struct store *store, enum job_record_phase phase, struct job_records *out);
 
 bool store_count_unfinished(struct store *store, json_int_t *count);
 
@@ -41,9 +41,8 @@ struct store_search {
     json_int_t limit;
 };
 
-bool store_search(struct store *store, const struct store_search *search, struct tickets *out,
+bool store_search(struct store *store, const struct store_search *search, struct job_records *out,
                   json_int_t *total);
 
 /* Keeps the nonce until `expiry`, and says whether it was there already. */
-bool store_spend_nonce(struct store *store, const char *nonce, time_t now, time_t expiry,
-                       bool *used);
+bool store_use_nonce(struct store *store, const char *nonce, time_t now, time_t expiry, bool *used);

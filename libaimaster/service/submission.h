@@ -3,7 +3,7 @@
 
 #include "service/queue.h"
 
-/* Whatever it returns, call ticket_free. */
-json_t *submission_read(const struct queue *queue, json_t *body, struct ticket *out);
+/* Whatever it returns, call job_record_free. */
+json_t *submission_read(const struct queue *queue, json_t *body, struct job_record *out);
 
-json_t *submission_amend(json_t *body, struct ticket *ticket);
+json_t *submission_update(json_t *body, struct job_record *record);

@@ -15,7 +15,7 @@ struct pods {
 };
 
 /* The latest attempts. free() the items. */
-static struct pods list_pods(const struct view *view)
+static struct pods list_pods(const struct job_view *view)
 {
     json_t *instances = json_object();
     json_t *item;
@@ -23,7 +23,7 @@ static struct pods list_pods(const struct view *view)
         json_object_set(instances, dlc_text(item, "name"), item);
     }
     struct pods pods = {0};
-    DLC_EACH (item, json_object_get(view->ticket->plan, "roles")) {
+    DLC_EACH (item, json_object_get(view->record->plan, "roles")) {
         for (int index = 0; index < dlc_integer(item, "count"); index++) {
             struct pod pod = {.role = item};
             snprintf(pod.name, sizeof pod.name, "%s-%d", dlc_text(item, "name"), index);
@@ -36,14 +36,14 @@ static struct pods list_pods(const struct view *view)
     return pods;
 }
 
-json_t *view_pod_names(const struct view *view, const struct pod *pod)
+json_t *view_pod_names(const struct job_view *view, const struct pod *pod)
 {
-    const char *job = view->ticket->id;
+    const char *job = view->record->id;
     return json_pack("{ss so so}", "JobId", job, "PodId", json_sprintf("%s-%s", job, pod->name),
                      "PodUid", json_sprintf("%s-%s.%d", job, pod->name, pod->attempt));
 }
 
-static bool is_named(const struct view *view, const struct pod *pod, const char *field,
+static bool is_named(const struct job_view *view, const struct pod *pod, const char *field,
                      const char *text)
 {
     json_t *names = view_pod_names(view, pod);
@@ -53,7 +53,7 @@ static bool is_named(const struct view *view, const struct pod *pod, const char 
 }
 
 /* What the user has sent is only compared, and never becomes part of a path. */
-bool view_find_pod(const struct view *view, const char *id, const char *uid, struct pod *out)
+bool view_find_pod(const struct job_view *view, const char *id, const char *uid, struct pod *out)
 {
     *out = (struct pod){.attempt = -1};
     struct pods pods = list_pods(view);
@@ -67,12 +67,12 @@ bool view_find_pod(const struct view *view, const char *id, const char *uid, str
     return out->attempt >= 0;
 }
 
-char *view_log_path(const struct view *view, const struct pod *pod)
+char *view_log_path(const struct job_view *view, const struct pod *pod)
 {
     return alloc_printf("%s/logs/%s.%d.log", view->dir, pod->name, pod->attempt);
 }
 
-time_t view_pod_start(const struct view *view, const struct pod *pod)
+time_t view_pod_start(const struct job_view *view, const struct pod *pod)
 {
     char *path = view_log_path(view, pod);
     struct statx file;
@@ -82,7 +82,7 @@ time_t view_pod_start(const struct view *view, const struct pod *pod)
 }
 
 /* DLC has no word for a pod that was stopped: it shares the fate of its job. */
-const char *view_pod_status(const struct view *view, const struct pod *pod)
+const char *view_pod_status(const struct job_view *view, const struct pod *pod)
 {
     const char *state = dlc_text(pod->instance, "state");
     if (pod->attempt < pod->latest) {
@@ -91,13 +91,13 @@ const char *view_pod_status(const struct view *view, const struct pod *pod)
     if (dlc_is_among(state, "Succeeded,Failed")) {
         return state;
     }
-    if (view->ticket->phase == TICKET_ENDED) {
-        return ticket_has_status(view->ticket, "Succeeded") ? "Succeeded" : "Failed";
+    if (view->record->phase == JOB_RECORD_ENDED) {
+        return job_record_has_status(view->record, "Succeeded") ? "Succeeded" : "Failed";
     }
     return dlc_is_among(state, "Running,Stopped") ? "Running" : "Pending";
 }
 
-static json_t *describe_attempt(const struct view *view, const struct pod *pod)
+static json_t *describe_attempt(const struct job_view *view, const struct pod *pod)
 {
     json_t *object = view_pod_names(view, pod);
     json_object_del(object, "JobId");
@@ -111,7 +111,7 @@ static json_t *describe_attempt(const struct view *view, const struct pod *pod)
     return object;
 }
 
-static json_t *describe_pod(const struct view *view, struct pod pod)
+static json_t *describe_pod(const struct job_view *view, struct pod pod)
 {
     json_t *object = describe_attempt(view, &pod);
     json_object_set(object, "NodeName", json_object_get(pod.instance, "node"));
@@ -123,15 +123,16 @@ static json_t *describe_pod(const struct view *view, struct pod pod)
     return object;
 }
 
-static json_t *describe_error(const struct view *view, const json_t *incident, const char *culprit)
+static json_t *describe_error(const struct job_view *view, const json_t *incident,
+                              const char *culprit)
 {
     return json_pack("{so* ss ss ss sb}", "Pod",
-                     culprit ? json_sprintf("%s-%s", view->ticket->id, culprit) : NULL, "ErrorCode",
+                     culprit ? json_sprintf("%s-%s", view->record->id, culprit) : NULL, "ErrorCode",
                      dlc_text(incident, "category"), "ErrorMsg", dlc_text(incident, "summary"),
                      "DetailErrorMsg", dlc_text(incident, "details"), "TriggerRestart", true);
 }
 
-static json_t *describe_restart(const struct view *view, const json_t *incident, bool whole,
+static json_t *describe_restart(const struct job_view *view, const json_t *incident, bool whole,
                                 int job_restarts)
 {
     const json_t *culprits = json_object_get(incident, "culprits");
@@ -160,24 +161,24 @@ static int count_earlier_restarts(const json_t *report)
     return MAX(count, 0);
 }
 
-static json_t *describe_restarts(const struct view *view)
+static json_t *describe_restarts(const struct job_view *view)
 {
-    json_t *record = json_array();
+    json_t *restarts = json_array();
     int job_restarts = count_earlier_restarts(view->report);
     const json_t *incident;
     DLC_EACH (incident, json_object_get(view->report, "incidents")) {
         bool whole = strcmp(dlc_text(incident, "action"), "restart_job") == 0;
         job_restarts += whole;
         if (whole || strcmp(dlc_text(incident, "action"), "restart_instance") == 0) {
-            json_array_append_new(record, describe_restart(view, incident, whole, job_restarts));
+            json_array_append_new(restarts, describe_restart(view, incident, whole, job_restarts));
         }
     }
-    return record;
+    return restarts;
 }
 
-json_t *view_summary(const struct ticket *ticket)
+json_t *view_summary(const struct job_record *record)
 {
-    json_t *job = json_copy(ticket->job);
+    json_t *job = json_copy(record->job);
     time_t start = dlc_parse_time(dlc_text(job, "GmtRunningTime"));
     time_t finish = dlc_parse_time(dlc_text(job, "GmtFinishTime"));
     time_t duration = (finish ? finish : time(NULL)) - start;
@@ -185,7 +186,7 @@ json_t *view_summary(const struct ticket *ticket)
     return job;
 }
 
-json_t *view_job(const struct view *view)
+json_t *view_job(const struct job_view *view)
 {
     json_t *described = json_array();
     struct pods pods = list_pods(view);
@@ -193,7 +194,7 @@ json_t *view_job(const struct view *view)
         json_array_append_new(described, describe_pod(view, *pod));
     }
     free(pods.items);
-    json_t *job = view_summary(view->ticket);
+    json_t *job = view_summary(view->record);
     json_object_set_new(job, "Pods", described);
     json_object_set_new(job, "RestartRecord", describe_restarts(view));
     return job;

@@ -1,12 +1,12 @@
 /* A ticket and its run directory, in DLC's words. */
 #pragma once
 
-#include "service/ticket.h"
+#include "service/job_record.h"
 
 #define POD_NAME_SIZE 32
 
-struct view {
-    const struct ticket *ticket;
+struct job_view {
+    const struct job_record *record;
     const char *dir;
     json_t *report; /* or NULL */
 };
@@ -21,19 +21,19 @@ struct pod {
 };
 
 /* As an item of ListJobs, and as GetJob's reply. */
-json_t *view_summary(const struct ticket *ticket);
-json_t *view_job(const struct view *view);
+json_t *view_summary(const struct job_record *record);
+json_t *view_job(const struct job_view *view);
 
 /* `uid` may be empty, for the latest attempt. */
-bool view_find_pod(const struct view *view, const char *id, const char *uid, struct pod *out);
+bool view_find_pod(const struct job_view *view, const char *id, const char *uid, struct pod *out);
 
 /* JobId, PodId and PodUid. */
-json_t *view_pod_names(const struct view *view, const struct pod *pod);
+json_t *view_pod_names(const struct job_view *view, const struct pod *pod);
 
 /* A new string. */
-char *view_log_path(const struct view *view, const struct pod *pod);
+char *view_log_path(const struct job_view *view, const struct pod *pod);
 
 /* When its log was made, or 0. */
-time_t view_pod_start(const struct view *view, const struct pod *pod);
+time_t view_pod_start(const struct job_view *view, const struct pod *pod);
 
-const char *view_pod_status(const struct view *view, const struct pod *pod);
+const char *view_pod_status(const struct job_view *view, const struct pod *pod);

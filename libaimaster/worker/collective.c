@@ -6,7 +6,6 @@
 #include <errno.h>
 #include <stdlib.h>
 #include <string.h>
-#include <time.h>
 
 enum { TABLE_SIZE = 1024 };
 
@@ -20,7 +19,7 @@ struct group {
 /* Oldest first. It is searched in a line, as it rarely holds more than a few. */
 struct table {
     size_t count;
-    struct row {
+    struct table_row {
         uint64_t key;
         const void *value;
     } rows[TABLE_SIZE];
@@ -30,20 +29,7 @@ struct table {
 static struct table groups;   /* by id and size */
 static struct table handles;  /* to groups */
 static struct table requests; /* to slots */
-static struct {
-    uint64_t page_id; /* a forked child has none of its parent's threads */
-    uint32_t threads;
-    uint64_t since_ns;
-} waiting;
-static struct {
-    uint64_t page_id;
-    uint64_t steps;
-    uint64_t at_ns;
-    uint64_t inside_ns;
-    uint32_t next_slot;
-} last_step;
-
-static struct row *table_find(struct table *table, uint64_t key)
+static struct table_row *table_find(struct table *table, uint64_t key)
 {
     for (size_t i = 0; i < table->count; i++) {
         if (table->rows[i].key == key) {
@@ -58,13 +44,13 @@ static bool table_add(struct table *table, uint64_t key, const void *value)
     if (table->count == TABLE_SIZE) {
         return false;
     }
-    table->rows[table->count++] = (struct row){key, value};
+    table->rows[table->count++] = (struct table_row){key, value};
     return true;
 }
 
 static bool table_take(struct table *table, uint64_t key, const void **value)
 {
-    struct row *row = table_find(table, key);
+    struct table_row *row = table_find(table, key);
     if (!row) {
         return false;
     }
@@ -111,7 +97,7 @@ static struct page_collective *find_slot(struct page *page, const struct group *
 static const struct group *find_group(const struct group *like, const int32_t *ranks)
 {
     uint64_t key = like->id + (uint64_t)like->size;
-    const struct row *row = table_find(&groups, key);
+    const struct table_row *row = table_find(&groups, key);
     if (row || groups.count == PAGE_COLLECTIVES) {
         return row ? row->value : NULL;
     }
@@ -124,7 +110,7 @@ static const struct group *find_group(const struct group *like, const int32_t *r
         if (ranks) {
             memcpy(group->ranks, ranks, bytes);
         }
-        groups.rows[groups.count++] = (struct row){key, group};
+        groups.rows[groups.count++] = (struct table_row){key, group};
     }
     return group;
 }
@@ -184,7 +170,7 @@ const struct group *group_of(uintptr_t handle)
     if (!lock_page()) {
         return NULL;
     }
-    const struct row *row = table_find(&handles, handle);
+    const struct table_row *row = table_find(&handles, handle);
     const struct group *group = row ? row->value : NULL;
     rank_unlock();
     return group;
@@ -280,67 +266,4 @@ void collective_forget(uintptr_t request)
         table_take(&requests, request, &slot);
         rank_unlock();
     }
-}
-
-static uint64_t now_ns(void)
-{
-    struct timespec now;
-    clock_gettime(CLOCK_MONOTONIC, &now);
-    return (uint64_t)now.tv_sec * 1000000000 + (uint64_t)now.tv_nsec;
-}
-
-struct page *collective_begin_wait(void)
-{
-    struct page *page = lock_page();
-    if (!page) {
-        return NULL;
-    }
-    if (waiting.page_id != page->id) {
-        waiting.page_id = page->id;
-        waiting.threads = 0;
-    }
-    if (waiting.threads++ == 0) {
-        waiting.since_ns = now_ns();
-    }
-    rank_unlock();
-    return page;
-}
-
-void collective_end_wait(struct page *page)
-{
-    if (page) {
-        rank_lock();
-        if (--waiting.threads == 0) {
-            page->collective_ns += now_ns() - waiting.since_ns;
-        }
-        rank_unlock();
-    }
-}
-
-/* Never 0, which marks an empty slot. */
-static uint32_t to_us(uint64_t ns)
-{
-    uint64_t us = ns / 1000;
-    return us < 1 ? 1 : us > UINT32_MAX ? UINT32_MAX : (uint32_t)us;
-}
-
-void collective_time_step(struct page *page)
-{
-    if (!rank_try_lock()) {
-        return;
-    }
-    uint64_t now = now_ns();
-    bool in_flight = waiting.page_id == page->id && waiting.threads > 0;
-    uint64_t inside_ns = page->collective_ns + (in_flight ? now - waiting.since_ns : 0);
-    if (last_step.page_id == page->id && last_step.steps + 1 == page->steps) {
-        uint64_t step_ns = now - last_step.at_ns;
-        page->outside_us[last_step.next_slot] = to_us(step_ns - (inside_ns - last_step.inside_ns));
-        page->step_us[last_step.next_slot] = to_us(step_ns);
-        last_step.next_slot = (last_step.next_slot + 1) % PAGE_STEP_TIMES;
-    }
-    last_step.page_id = page->id;
-    last_step.steps = page->steps;
-    last_step.at_ns = now;
-    last_step.inside_ns = inside_ns;
-    rank_unlock();
 }

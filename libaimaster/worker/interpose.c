@@ -118,8 +118,9 @@ struct interpose_binding interpose_bind(const char *name, const char *version,
     void *global = look_up(RTLD_NEXT, name, version);
     /* A preload ahead of ours that wraps the function too has called us as its next, and
      * must not be called back. */
-    void *foremost = look_up(RTLD_DEFAULT, name, version);
-    unsigned first = foremost && !interpose_is_ours(foremost) ? order_of(&marker) : 1;
+    void *first_definition = look_up(RTLD_DEFAULT, name, version);
+    unsigned first =
+        first_definition && !interpose_is_ours(first_definition) ? order_of(&marker) : 1;
     /* A library is bound as it loads, so a copy that came later is not the one it uses. */
     unsigned limit = global ? order_of(global) : UINT_MAX;
     bool may_have_own = caller->path && first <= caller->order && caller->order < limit;

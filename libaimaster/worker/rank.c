@@ -1,5 +1,6 @@
 #include "rank.h"
 
+#include "address.h"
 #include "handover.h"
 #include "identity.h"
 
@@ -16,7 +17,7 @@ enum {
     HEALTHY_AGENT_MS = 10000,
 };
 
-static struct rank {
+static struct process_rank {
     _Atomic(struct page *) page;
     _Atomic(struct page *) active; /* `page`, but NULL after shutdown */
     _Atomic bool idle;             /* no job is configured, or the rank has shut down */
@@ -27,7 +28,7 @@ static struct rank {
     uint64_t tried_ms;
     uint64_t backoff_ms;
     int handover_error;
-    char address[IDENTITY_ADDRESS_SIZE];
+    char address[ADDRESS_SIZE];
 } self;
 
 static pthread_mutex_t attach_mutex = PTHREAD_MUTEX_INITIALIZER;
@@ -55,7 +56,7 @@ static void detach_in_child(void)
         map_private_page(self.page);
         errno = saved_errno;
     }
-    self = (struct rank){.pid = 0};
+    self = (struct process_rank){.pid = 0};
     pthread_mutex_init(&attach_mutex, NULL);
     pthread_mutex_init(&page_mutex, NULL);
 }
@@ -82,9 +83,9 @@ static void hand_over(struct page *page)
 /* The page starts private, so that calls have somewhere to write with no agent. */
 static int create_page(const char *address, int32_t rank, int32_t world_size)
 {
-    int error = identity_address(self.address, address);
+    int error = address_read(self.address, address);
     if (error && !address) {
-        identity_warn_of_address();
+        address_warn();
     }
     if (error || !self.address[0]) {
         return error;
@@ -120,34 +121,34 @@ static int attach_locked(const char *address, int32_t rank, int32_t world_size)
 }
 
 /* What the slow path must give back to the calling thread. */
-struct caller {
+struct saved_thread_state {
     int saved_errno;
     int cancel_state;
 };
 
 /* A thread cancelled on the slow path would leave attach_mutex locked. */
-static struct caller enter_slow_path(void)
+static struct saved_thread_state enter_slow_path(void)
 {
     static pthread_once_t once = PTHREAD_ONCE_INIT;
-    struct caller caller = {.saved_errno = errno};
-    pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &caller.cancel_state);
+    struct saved_thread_state saved = {.saved_errno = errno};
+    pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &saved.cancel_state);
     pthread_once(&once, register_fork_handler);
-    return caller;
+    return saved;
 }
 
-static void leave_slow_path(struct caller caller)
+static void leave_slow_path(struct saved_thread_state saved)
 {
-    pthread_setcancelstate(caller.cancel_state, NULL);
-    errno = caller.saved_errno;
+    pthread_setcancelstate(saved.cancel_state, NULL);
+    errno = saved.saved_errno;
 }
 
 int rank_init(const char *address, int32_t rank, int32_t world_size)
 {
-    struct caller caller = enter_slow_path();
+    struct saved_thread_state saved = enter_slow_path();
     pthread_mutex_lock(&attach_mutex);
     int error = attach_locked(address, rank, world_size);
     pthread_mutex_unlock(&attach_mutex);
-    leave_slow_path(caller);
+    leave_slow_path(saved);
     return error;
 }
 
@@ -156,20 +157,20 @@ void rank_attach(int32_t rank, int32_t world_size)
     if (self.idle || self.active) {
         return;
     }
-    struct caller caller = enter_slow_path();
+    struct saved_thread_state saved = enter_slow_path();
     pthread_mutex_lock(&attach_mutex);
     if (!self.page && !self.idle) {
         attach_locked(NULL, rank, world_size);
     }
     pthread_mutex_unlock(&attach_mutex);
-    leave_slow_path(caller);
+    leave_slow_path(saved);
 }
 
 void rank_shutdown(void)
 {
     rank_page_if_attached(); /* The last chance to replace a dead agent. */
     /* Another thread's first call may be attaching, and would undo this. */
-    struct caller caller = enter_slow_path();
+    struct saved_thread_state saved = enter_slow_path();
     pthread_mutex_lock(&attach_mutex);
     struct page *page = self.active;
     self.idle = true;
@@ -180,7 +181,7 @@ void rank_shutdown(void)
         rank_unlock();
     }
     pthread_mutex_unlock(&attach_mutex);
-    leave_slow_path(caller);
+    leave_slow_path(saved);
 }
 
 static __attribute__((cold, noinline)) void reattach(struct page *page)
@@ -188,7 +189,7 @@ static __attribute__((cold, noinline)) void reattach(struct page *page)
     if (pthread_mutex_trylock(&attach_mutex) != 0) {
         return;
     }
-    struct caller caller = enter_slow_path();
+    struct saved_thread_state saved = enter_slow_path();
     /* A child made by a raw fork has not been through detach_in_child. */
     if (getpid() != self.pid) {
         self.retry_ms = UINT64_MAX;
@@ -196,7 +197,7 @@ static __attribute__((cold, noinline)) void reattach(struct page *page)
         hand_over(page);
     }
     pthread_mutex_unlock(&attach_mutex);
-    leave_slow_path(caller);
+    leave_slow_path(saved);
 }
 
 struct page *rank_page_if_attached(void)

@@ -7,8 +7,9 @@
 #include <stddef.h>
 #include <sys/param.h>
 
-static __attribute__((cold, noinline)) void *learn(struct cuda_copies *copies, const char *name,
-                                                   const char *version, const void *caller)
+static __attribute__((cold, noinline)) void *find_and_cache(struct cuda_copies *copies,
+                                                            const char *name, const char *version,
+                                                            const void *caller)
 {
     struct interpose_segment segment = interpose_segment_at(caller);
     struct interpose_binding binding = interpose_bind(name, version, &segment);
@@ -35,5 +36,5 @@ void *cuda_find(struct cuda_copies *copies, const char *name, const char *versio
             return function;
         }
     }
-    return learn(copies, name, version, caller);
+    return find_and_cache(copies, name, version, caller);
 }

@@ -21,7 +21,7 @@ enum {
 };
 
 /* What a hook knows of its function. Arguments are counted from 1; 0 is none. */
-struct call {
+struct mpi_call {
     char kind[16];         /* a pointer would need a relocation in every process */
     unsigned char comm;    /* the communicator; for MPI_Comm_free, a pointer to it */
     unsigned char to;      /* the rank that is sent to */
@@ -50,7 +50,7 @@ static int pass_waiting(function *next, const word *args)
 }
 
 /* Attaches on the way in, because that is where a rank waits for the others. */
-static int on_init(function *next, const word *args, const struct call *call)
+static int on_init(function *next, const word *args, const struct mpi_call *call)
 {
     (void)call;
     rank_attach(-1, -1);
@@ -61,7 +61,7 @@ static int on_init(function *next, const word *args, const struct call *call)
     return error;
 }
 
-static int on_finalize(function *next, const word *args, const struct call *call)
+static int on_finalize(function *next, const word *args, const struct mpi_call *call)
 {
     struct page_collective *slot = NULL;
     if (mpi_is_counting()) {
@@ -76,7 +76,7 @@ static int on_finalize(function *next, const word *args, const struct call *call
     return error;
 }
 
-static size_t enter(const word *args, const struct call *call, struct page_collective *slots[2])
+static size_t enter(const word *args, const struct mpi_call *call, struct page_collective *slots[2])
 {
     const struct group *group = mpi_group(mpi_handle(args[call->comm]));
     size_t count = 0;
@@ -93,7 +93,7 @@ static size_t enter(const word *args, const struct call *call, struct page_colle
     return count;
 }
 
-static int on_call(function *next, const word *args, const struct call *call)
+static int on_call(function *next, const word *args, const struct mpi_call *call)
 {
     if (!mpi_is_counting()) {
         return pass(next, args);
@@ -118,7 +118,7 @@ static int on_call(function *next, const word *args, const struct call *call)
 }
 
 /* The handle may come back as another communicator's. */
-static int on_free(function *next, const word *args, const struct call *call)
+static int on_free(function *next, const word *args, const struct mpi_call *call)
 {
     if (mpi_is_counting() && args[call->comm]) {
         group_bind(mpi_handle_at(args[call->comm], 0), NULL);
@@ -127,7 +127,7 @@ static int on_free(function *next, const word *args, const struct call *call)
 }
 
 /* Each function that completes a request sets its handle to null. */
-static int on_completion(function *next, const word *args, const struct call *call)
+static int on_completion(function *next, const word *args, const struct mpi_call *call)
 {
     word requests = args[call->request];
     int count = call->count ? (int)args[call->count] : 1;
@@ -159,7 +159,7 @@ static int on_completion(function *next, const word *args, const struct call *ca
 /* Stands in for NAME_c with NAME, as the host would have called it. To call it
  * by name would cost every process a lookup, as it loads us. */
 static int pass_narrowed(_Atomic(void *) *narrow, const char *name, const word *args,
-                         const struct call *call)
+                         const struct mpi_call *call)
 {
     if (!*narrow) {
         *narrow = dlsym(RTLD_DEFAULT, name); /* ours, unless another preload comes first */
@@ -190,7 +190,7 @@ static int pass_narrowed(_Atomic(void *) *narrow, const char *name, const word *
     int symbol(ARITY_##arity(word))                                                                \
     {                                                                                              \
         static struct interpose_copies copies;                                                     \
-        static const struct call call = {__VA_ARGS__};                                             \
+        static const struct mpi_call call = {__VA_ARGS__};                                             \
         const word args[1 + MAX_ARGUMENTS] = {0, ARITY_##arity()};                                 \
         void *next = interpose_for_caller(&copies, #symbol, __builtin_return_address(0));          \
         return next ? handler(next, args, &call) : MPI_ERR_OTHER;                                  \
@@ -204,7 +204,7 @@ static int pass_narrowed(_Atomic(void *) *narrow, const char *name, const word *
     {                                                                                              \
         static struct interpose_copies copies;                                                     \
         static _Atomic(void *) narrow;                                                             \
-        static const struct call call = {__VA_ARGS__};                                             \
+        static const struct mpi_call call = {__VA_ARGS__};                                             \
         const word args[1 + MAX_ARGUMENTS] = {0, ARITY_##arity()};                                 \
         void *caller = __builtin_return_address(0);                                                \
         void *next = narrow ? NULL : interpose_for_caller(&copies, #symbol "_c", caller);          \

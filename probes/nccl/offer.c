@@ -15,11 +15,12 @@
 
 /* With no profiler plugin, NCCL takes the network plugin's profiler, if it has one.
  * The last can name either. */
-static const char *const rivals[] = {"libnccl-profiler.so", "libnccl-net.so", "libnccl-env.so"};
+static const char *const plugin_files[] = {"libnccl-profiler.so", "libnccl-net.so",
+                                           "libnccl-env.so"};
 static const char *const variables[] = {"NCCL_PROFILER_PLUGIN", "NCCL_NET_PLUGIN",
                                         "NCCL_ENV_PLUGIN"};
 
-enum { RIVALS = sizeof rivals / sizeof *rivals };
+enum { PLUGIN_KINDS = sizeof plugin_files / sizeof *plugin_files };
 
 static bool path_beside(char path[PATH_MAX], const void *address, const char *folder,
                         const char *name)
@@ -49,7 +50,7 @@ static bool file_names_a_plugin(const char *path)
     FILE *file = path ? fopen(path, "re") : NULL;
     bool found = false;
     for (char line[256]; file && fgets(line, sizeof line, file);) {
-        for (size_t i = 0; i < RIVALS; i++) {
+        for (size_t i = 0; i < PLUGIN_KINDS; i++) {
             found |= strncmp(line, variables[i], strlen(variables[i])) == 0;
         }
     }
@@ -61,10 +62,10 @@ static bool file_names_a_plugin(const char *path)
 
 static bool may_have_another(const void *nccl)
 {
-    for (size_t i = 0; i < RIVALS; i++) {
+    for (size_t i = 0; i < PLUGIN_KINDS; i++) {
         const char *name = getenv(variables[i]);
         bool is_default = !name || !*name;
-        if (is_default ? can_be_found(rivals[i], nccl) : strcasecmp(name, "none") != 0) {
+        if (is_default ? can_be_found(plugin_files[i], nccl) : strcasecmp(name, "none") != 0) {
             return true;
         }
     }
@@ -83,7 +84,7 @@ void nccl_offer_plugin(const void *nccl)
     }
     int saved_errno = errno;
     char path[PATH_MAX];
-    if (!may_have_another(nccl) && path_beside(path, rivals, "aimaster/", rivals[0])) {
+    if (!may_have_another(nccl) && path_beside(path, plugin_files, "aimaster/", plugin_files[0])) {
         dlopen(path, RTLD_NOW | RTLD_LOCAL);
     }
     dlerror();

@@ -24,7 +24,7 @@ struct context {
 };
 
 /* A handle holds its sort, then the slot's index, then the call's number. */
-enum sort { SORT_PLAIN = 1, SORT_CAPTURED, SORT_CALL, SORT_CHANNEL };
+enum handle_kind { HANDLE_PLAIN = 1, HANDLE_CAPTURED, HANDLE_CALL, HANDLE_CHANNEL };
 enum { INDEX_SHIFT = 3, NUMBER_SHIFT = 11 };
 _Static_assert(PAGE_COLLECTIVES == 1 << (NUMBER_SHIFT - INDEX_SHIFT), "any index is in range");
 
@@ -66,13 +66,13 @@ static uintptr_t number_call(const struct context *context, const char *kind, in
     int index = context->bridge->find(context->group, kind, peer);
     if (index < 0) {
         context->bridge->leave(NULL);
-        return SORT_PLAIN;
+        return HANDLE_PLAIN;
     }
     pthread_mutex_lock(&counters_mutex);
     counters[index].context = context;
     uintptr_t number = ++counters[index].enqueued;
     pthread_mutex_unlock(&counters_mutex);
-    return number << NUMBER_SHIFT | (uintptr_t)index << INDEX_SHIFT | SORT_CALL;
+    return number << NUMBER_SHIFT | (uintptr_t)index << INDEX_SHIFT | HANDLE_CALL;
 }
 
 static uintptr_t count_call(const struct context *context, const char *kind, int peer)
@@ -82,7 +82,7 @@ static uintptr_t count_call(const struct context *context, const char *kind, int
         return number_call(context, kind, peer);
     }
     bridge->leave(kind ? bridge->enter(context->group, kind, peer) : NULL);
-    return SORT_PLAIN;
+    return HANDLE_PLAIN;
 }
 
 /* A graph's replay shows as an event only on ranks that use the network. Version 4 does not
@@ -94,13 +94,13 @@ static uintptr_t count_by_sequence(const struct context *context, const char *ki
     if (index >= 0) {
         context->bridge->set(index, sequence + 1, sequence + 1);
     }
-    return SORT_PLAIN;
+    return HANDLE_PLAIN;
 }
 
 static uintptr_t count_message(const struct context *context, uintptr_t parent,
                                const union nccl_event_detail *detail)
 {
-    bool uneven = parent == SORT_CAPTURED && !context->completions; /* as above */
+    bool uneven = parent == HANDLE_CAPTURED && !context->completions; /* as above */
     int peer = detail->message.peer;
     bool has_slot = !uneven && peer != context->member && context->size <= NCCL_MOST_PEERS;
     return count_call(context, has_slot ? kind_of(detail->message.function) : NULL, peer);
@@ -133,7 +133,7 @@ static void count_channel(uintptr_t handle, bool begins)
     pthread_mutex_unlock(&counters_mutex);
 }
 
-static enum sort sort_of(uintptr_t handle)
+static enum handle_kind handle_kind_of(uintptr_t handle)
 {
     return handle & ((1 << INDEX_SHIFT) - 1);
 }
@@ -144,7 +144,7 @@ static uintptr_t count_event(const struct context *context, uint64_t type, uintp
     switch (type) {
     case NCCL_EVENT_COLLECTIVE_CALL:
         return context->completions
-                   ? SORT_PLAIN
+                   ? HANDLE_PLAIN
                    : count_call(context, kind_of(detail->collective_call.function), -1);
     case NCCL_EVENT_COLLECTIVE:
         return context->completions
@@ -152,17 +152,17 @@ static uintptr_t count_event(const struct context *context, uint64_t type, uintp
                    : count_by_sequence(context, kind_of(detail->collective.function),
                                        detail->collective.sequence);
     case NCCL_EVENT_MESSAGE_CALL:
-        return detail->message_call.captured ? SORT_CAPTURED : SORT_PLAIN;
+        return detail->message_call.captured ? HANDLE_CAPTURED : HANDLE_PLAIN;
     case NCCL_EVENT_MESSAGE:
         return count_message(context, parent, detail);
     case NCCL_EVENT_CHANNEL:
-        if (sort_of(parent) != SORT_CALL) {
-            return SORT_PLAIN;
+        if (handle_kind_of(parent) != HANDLE_CALL) {
+            return HANDLE_PLAIN;
         }
         count_channel(parent, true);
-        return parent - SORT_CALL + SORT_CHANNEL;
+        return parent - HANDLE_CALL + HANDLE_CHANNEL;
     default:
-        return SORT_PLAIN;
+        return HANDLE_PLAIN;
     }
 }
 
@@ -170,7 +170,8 @@ static uintptr_t count_event(const struct context *context, uint64_t type, uintp
 static int start(void *context, void **handle, uint64_t type, void *parent,
                  const union nccl_event_detail *detail)
 {
-    uintptr_t value = context ? count_event(context, type, (uintptr_t)parent, detail) : SORT_PLAIN;
+    uintptr_t value =
+        context ? count_event(context, type, (uintptr_t)parent, detail) : HANDLE_PLAIN;
     *handle = (void *)value; // NOLINT(performance-no-int-to-ptr): it is never followed.
     return 0;
 }
@@ -187,7 +188,7 @@ static int start_v5(void *context, void **handle, struct nccl_event_v5 *event)
 
 static int stop(void *handle)
 {
-    if (sort_of((uintptr_t)handle) == SORT_CHANNEL) {
+    if (handle_kind_of((uintptr_t)handle) == HANDLE_CHANNEL) {
         count_channel((uintptr_t)handle, false);
     }
     return 0;

@@ -1,6 +1,7 @@
 /* Gets the probes into a Python process, through the one door that is open
  * before the interpreter starts, and under `python -I` too: an audit hook. */
 #include "imports.h"
+#include "startup.h"
 
 #include "worker/interpose.h"
 #include "worker/progress.h"
@@ -57,7 +58,7 @@ static void add_hook(py_audit_hook *hook)
 static bool start_warm_restart(const char *event, py_object *event_args)
 {
     py_object *args = py.Py_BuildValue("(sO)", event, event_args);
-    py_object *result = imports_call("start_warm_restart", args);
+    py_object *result = startup_call("start_warm_restart", args);
     py.Py_DecRef(args);
     py.Py_DecRef(result);
     return result != NULL;
@@ -84,7 +85,7 @@ static int start(const char *event, py_object *args)
 
 static void report_uncaught(py_object *args)
 {
-    py.Py_DecRef(imports_call("on_excepthook", args));
+    py.Py_DecRef(startup_call("on_excepthook", args));
     py.PyErr_Clear();
 }
 

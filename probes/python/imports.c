@@ -4,7 +4,9 @@
 
 #include "native.h"
 #include "script.h"
+#include "script_frame.h"
 #include "sigterm.h"
+#include "startup.h"
 
 #include <string.h>
 
@@ -36,34 +38,8 @@ static const struct probe {
 /* A script imports something at once. A standby imports thousands of modules with no script. */
 enum { FIRST_IMPORTS = 4 };
 
-static py_object *startup_globals;
-
-static bool run_startup(void)
-{
-    py_object *globals = py.Py_BuildValue("{sssOsN}", "__name__", "aimaster", "__builtins__",
-                                          py.PyEval_GetBuiltins(), "native", native_module());
-    py_object *code = globals ? native_compile("startup.py") : NULL;
-    py_object *result = code ? py.PyEval_EvalCode(code, globals, globals) : NULL;
-    py.Py_DecRef(code);
-    py.Py_DecRef(result);
-    if (result && !startup_globals) { /* another thread may have run it meanwhile */
-        startup_globals = globals;
-    } else {
-        py.Py_DecRef(globals);
-    }
-    return result != NULL;
-}
-
-py_object *imports_call(const char *function, py_object *args)
-{
-    if (!args || (!startup_globals && !run_startup())) {
-        return NULL;
-    }
-    return py.PyObject_Call(py.PyDict_GetItemString(startup_globals, function), args, NULL);
-}
-
 /* Keeps a failure of ours from the host, but not Ctrl-C. */
-static bool forgive(bool done)
+static bool swallow_error(bool done)
 {
     if (!done && !py.PyErr_ExceptionMatches(*py.exception)) {
         return false;
@@ -80,17 +56,17 @@ static bool install(const struct probe *probe)
     }
     script_find_frame();
     if (strcmp(probe->module, "signal") == 0) {
-        return forgive(sigterm_watch());
+        return swallow_error(sigterm_watch());
     }
     if (!probe->file) {
         /* The interpreter calls this when the script has ended, to join its threads. */
-        return forgive(native_observe(module, "_shutdown", &native_finish, &script_on_end));
+        return swallow_error(native_observe(module, "_shutdown", &native_finish, &script_on_end));
     }
-    if (!startup_globals && !run_startup()) {
-        return forgive(false);
+    if (!startup_run()) {
+        return swallow_error(false);
     }
     py_object *args = py.Py_BuildValue("(Oss)", module, probe->file, probe->function);
-    py_object *result = imports_call("install", args);
+    py_object *result = startup_call("install", args);
     py.Py_DecRef(args);
     py.Py_DecRef(result);
     return result != NULL; /* it has guarded itself, and only a signal's exception is left */
@@ -107,7 +83,7 @@ static py_object *on_module_loaded(py_object *self, py_object *args)
     py_object *spec = py.PyTuple_GetItem(py.PyTuple_GetItem(args, 0), 0);
     py_object *name = spec ? py.PyObject_GetAttrString(spec, "name") : NULL;
     const char *text = name ? py.PyUnicode_AsUTF8(name) : NULL;
-    bool done = forgive(text != NULL);
+    bool done = swallow_error(text != NULL);
     for (size_t i = 0; text && i < sizeof probes / sizeof *probes; i++) {
         if (strcmp(text, probes[i].module) == 0) {
             done = install(&probes[i]);
@@ -122,7 +98,7 @@ bool imports_watch(void)
 {
     static const struct py_method hook = {"on_module_loaded", (void (*)(void))on_module_loaded,
                                           PY_METH_VARARGS, NULL};
-    if (!forgive(script_watch_exit())) {
+    if (!swallow_error(script_watch_exit())) {
         return false;
     }
     for (size_t i = 0; i < sizeof probes / sizeof *probes; i++) {

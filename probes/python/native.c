@@ -1,7 +1,7 @@
 #include "native.h"
 
 #include "../gloo/gloo.h"
-#include "script.h"
+#include "script_frame.h"
 #include "worker/progress.h"
 #include "worker/ptracer.h"
 #include "worker/rank.h"

@@ -47,20 +47,20 @@ def on_destroy_process_group(args: "Args", kwargs: "Keywords") -> None:
         native.finish()
 
 
-def error_in_hand() -> "BaseException | None":
+def error_being_handled() -> "BaseException | None":
     error = sys.exc_info()[1]
     return error if isinstance(error, Exception) and native.counted() else None
 
 
 def on_barrier(_args: "Args", _kwargs: "Keywords") -> None:
     """In `finally: barrier()`, a rank waits for ever with an error that is never printed."""
-    error = error_in_hand()
+    error = error_being_handled()
     if error is not None:
         load("errors.py")["record"](error, error.__traceback__)
 
 
 def on_barrier_passed(_args: "Args", _kwargs: "Keywords") -> None:
-    if error_in_hand() is not None:
+    if error_being_handled() is not None:
         native.raised(b"")
 
 

@@ -8,8 +8,5 @@
  * the function up first. False with an exception. */
 bool script_watch_exit(void);
 
-/* Remembers the script's top-level frame, if this thread is in it. */
-void script_find_frame(void);
-
 /* For when the script and its threads have ended. */
 extern const struct py_method script_on_end;

@@ -1,4 +1,4 @@
-#include "service/chronicle.h"
+#include "service/event_list.h"
 
 #include <string.h>
 #include <sys/param.h>
@@ -8,21 +8,21 @@
 #include "job/rules.h"
 #include "service/dlc.h"
 
-struct entry {
+struct timed_line {
     uint64_t time_ms;
     size_t place; /* orders those of one instant */
     json_t *text;
 };
 
-struct entries {
-    struct entry *items;
+struct timed_lines {
+    struct timed_line *items;
     size_t count;
 };
 
 /* Takes `text`. */
-static void add(struct entries *entries, uint64_t time_ms, json_t *text)
+static void add(struct timed_lines *entries, uint64_t time_ms, json_t *text)
 {
-    struct entry entry = {time_ms, entries->count, text};
+    struct timed_line entry = {time_ms, entries->count, text};
     ARRAY_PUSH(*entries, entry);
 }
 
@@ -33,14 +33,14 @@ static uint64_t time_of(const json_t *object, const char *field)
     return SECONDS(dlc_parse_time(text)) + (fraction ? strtoul(fraction + 1, NULL, 10) : 0);
 }
 
-static void add_incident(struct entries *entries, const json_t *incident)
+static void add_incident(struct timed_lines *entries, const json_t *incident)
 {
     add(entries, time_of(incident, "time"),
         json_sprintf("%s: %s; %s", dlc_text(incident, "kind"), dlc_text(incident, "summary"),
                      dlc_text(incident, "outcome")));
 }
 
-static void add_message(struct entries *entries, const json_t *message)
+static void add_message(struct timed_lines *entries, const json_t *message)
 {
     const char *speaker = dlc_text(message, "instance");
     add(entries, time_of(message, "time"),
@@ -49,14 +49,14 @@ static void add_message(struct entries *entries, const json_t *message)
 
 static int compare_entries(const void *one, const void *other)
 {
-    const struct entry *a = one;
-    const struct entry *b = other;
+    const struct timed_line *a = one;
+    const struct timed_line *b = other;
     return a->time_ms != b->time_ms ? (a->time_ms > b->time_ms) - (a->time_ms < b->time_ms)
                                     : (a->place > b->place) - (a->place < b->place);
 }
 
 /* Takes the entries. */
-static json_t *to_lines(struct entries entries, struct chronicle_range range)
+static json_t *to_lines(struct timed_lines entries, struct event_list_range range)
 {
     if (entries.count > 0) {
         qsort(entries.items, entries.count, sizeof *entries.items, compare_entries);
@@ -80,7 +80,7 @@ static json_t *to_lines(struct entries entries, struct chronicle_range range)
 }
 
 /* Times come from several clocks, but nothing follows a job's end. */
-static void move_to_end(const struct entries *entries, struct entry *last)
+static void move_to_end(const struct timed_lines *entries, struct timed_line *last)
 {
     last->place = entries->count;
     ARRAY_EACH (entry, *entries) {
@@ -88,11 +88,11 @@ static void move_to_end(const struct entries *entries, struct entry *last)
     }
 }
 
-json_t *chronicle_of_job(const struct view *view, struct chronicle_range range)
+json_t *event_list_of_job(const struct job_view *view, struct event_list_range range)
 {
-    struct entries entries = {0};
+    struct timed_lines entries = {0};
     const json_t *item;
-    DLC_EACH (item, json_object_get(view->ticket->plan, "events")) {
+    DLC_EACH (item, json_object_get(view->record->plan, "events")) {
         add(&entries, time_of(item, "time"), json_incref(json_object_get(item, "text")));
     }
     size_t own = entries.count;
@@ -102,7 +102,7 @@ json_t *chronicle_of_job(const struct view *view, struct chronicle_range range)
     DLC_EACH (item, json_object_get(view->report, "messages")) {
         add_message(&entries, item);
     }
-    if (own > 0 && view->ticket->phase == TICKET_ENDED) {
+    if (own > 0 && view->record->phase == JOB_RECORD_ENDED) {
         move_to_end(&entries, &entries.items[own - 1]);
     }
     return to_lines(entries, range);
@@ -157,7 +157,7 @@ static bool is_restart(const json_t *event)
 
 /* From events.jsonl, since the report lacks restarts on request, which also end an attempt. Where
  * the first events are left out, attempts are counted back from the latest. */
-static void add_attempts_events(struct entries *entries, const struct view *view,
+static void add_attempts_events(struct timed_lines *entries, const struct job_view *view,
                                 const struct pod *pod)
 {
     json_t *events = json_array();
@@ -178,11 +178,11 @@ static void add_attempts_events(struct entries *entries, const struct view *view
     json_decref(events);
 }
 
-json_t *chronicle_of_pod(const struct view *view, const struct pod *pod,
-                         struct chronicle_range range)
+json_t *event_list_of_pod(const struct job_view *view, const struct pod *pod,
+                          struct event_list_range range)
 {
-    const json_t *job = view->ticket->job;
-    struct entries entries = {0};
+    const json_t *job = view->record->job;
+    struct timed_lines entries = {0};
     time_t start = view_pod_start(view, pod);
     if (pod->attempt == 0) {
         add(&entries, time_of(job, "GmtCreateTime"), json_sprintf("%s is created", pod->name));
@@ -192,7 +192,7 @@ json_t *chronicle_of_pod(const struct view *view, const struct pod *pod,
             json_sprintf("%s starts attempt %d", pod->name, pod->attempt));
     }
     add_attempts_events(&entries, view, pod);
-    if (pod->attempt == pod->latest && view->ticket->phase == TICKET_ENDED) {
+    if (pod->attempt == pod->latest && view->record->phase == JOB_RECORD_ENDED) {
         add(&entries, time_of(job, "GmtFinishTime"),
             json_sprintf("the job has ended, and %s is %s", pod->name, view_pod_status(view, pod)));
         move_to_end(&entries, &entries.items[entries.count - 1]);

@@ -1,0 +1,110 @@
+#include "service/capacity.h"
+
+#include <ctype.h>
+#include <string.h>
+
+#include "base/alloc.h"
+#include "base/text.h"
+#include "job/rules.h"
+#include "service/subprocess.h"
+
+#define DRIVER_TIMEOUT_MS SECONDS(60)
+
+static char *parse_limit(struct amounts *limit, const char *item)
+{
+    size_t length = strcspn(item, "=");
+    char *name = trimmed(item, length);
+    enum resource resource = 0;
+    while (resource < RESOURCES && strcasecmp(name, resource_name(resource)) != 0) {
+        resource++;
+    }
+    const char *expected = resource == RESOURCES || !item[length]
+                               ? "a list such as cpu=8,memory=32Gi,gpu=2"
+                               : resource_parse(resource, item + length + 1, &limit->of[resource]);
+    free(name);
+    return expected ? alloc_printf("--capacity takes %s, not '%s'", expected, item) : NULL;
+}
+
+/* The driver is asked only if the user has not chosen. */
+static json_t *find_gpus(void)
+{
+    const char *visible = getenv("CUDA_VISIBLE_DEVICES");
+    struct subprocess query = {0};
+    if (!visible) {
+        subprocess_run(
+            &query, json_pack("[sss]", "nvidia-smi", "--query-gpu=index", "--format=csv,noheader"),
+            DRIVER_TIMEOUT_MS);
+    }
+    char *list = alloc_copy(visible ? visible : query.status == 0 ? query.output : "");
+    json_t *gpus = json_array();
+    char *rest;
+    /* CUDA, too, stops at what is no GPU's name, such as -1. */
+    for (char *name = strtok_r(list, ", \r\n", &rest);
+         name &&
+         (isdigit((unsigned char)*name) || !strncmp(name, "GPU-", 4) || !strncmp(name, "MIG-", 4));
+         name = strtok_r(NULL, ", \r\n", &rest)) {
+        json_array_append_new(gpus, json_string(name));
+    }
+    free(list);
+    subprocess_free(&query);
+    return gpus;
+}
+
+static char *choose_gpus(struct capacity *capacity)
+{
+    json_t *gpus = capacity->gpus = find_gpus();
+    json_int_t found = (json_int_t)json_array_size(gpus);
+    json_int_t *limit = &capacity->limit.of[RESOURCE_GPU];
+    *limit = *limit == UNCOUNTED ? found : *limit;
+    if (found > 0 && *limit > found) {
+        return alloc_printf("--capacity has gpu=%lld, but only %lld can be seen", *limit, found);
+    }
+    for (json_int_t index = found; index < *limit; index++) {
+        json_array_append_new(gpus, json_sprintf("%lld", index));
+    }
+    while (json_array_size(gpus) > (size_t)*limit) {
+        json_array_remove(gpus, (size_t)*limit);
+    }
+    return NULL;
+}
+
+char *capacity_init(struct capacity *out, const char *text)
+{
+    *out = (struct capacity){.limit = {{UNCOUNTED, UNCOUNTED, UNCOUNTED}}};
+    char *list = alloc_copy(text ? text : "");
+    char *error = NULL;
+    char *rest;
+    for (char *item = strtok_r(list, ",", &rest); item && !error;
+         item = strtok_r(NULL, ",", &rest)) {
+        error = parse_limit(&out->limit, item);
+    }
+    free(list);
+    return error ? error : choose_gpus(out);
+}
+
+char *capacity_check_job(const struct capacity *capacity, const struct job_record *record)
+{
+    struct amounts wanted = amounts_of_job(record);
+    enum resource lack = amounts_first_short(&capacity->limit, &wanted);
+    return lack == RESOURCES
+               ? NULL
+               : alloc_printf("the job can never fit: its pods ask for %g %s in all, and this "
+                              "machine's capacity is %g",
+                              amounts_shown(&wanted, lack), resource_shown_unit(lack),
+                              amounts_shown(&capacity->limit, lack));
+}
+
+char *capacity_text(const struct capacity *capacity)
+{
+    char *text;
+    size_t size;
+    FILE *out = open_memstream(&text, &size);
+    for (enum resource resource = 0; resource < RESOURCES; resource++) {
+        if (capacity->limit.of[resource] != UNCOUNTED) {
+            fprintf(out, "%s%g %s", ftell(out) ? ", " : "",
+                    amounts_shown(&capacity->limit, resource), resource_shown_unit(resource));
+        }
+    }
+    fclose(out);
+    return text;
+}

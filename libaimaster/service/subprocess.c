@@ -1,0 +1,109 @@
+#include "service/subprocess.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <signal.h>
+#include <stdbool.h>
+#include <string.h>
+#include <sys/mman.h>
+#include <sys/wait.h>
+#include <time.h>
+#include <unistd.h>
+
+#include "base/alloc.h"
+#include "base/clock.h"
+
+#define NOT_RUNNABLE 127
+#define PAUSE_NS 5000000
+
+char **subprocess_argv(const json_t *command)
+{
+    char **words = alloc((json_array_size(command) + 1) * sizeof *words);
+    for (size_t i = 0; i < json_array_size(command); i++) {
+        words[i] = (char *)json_string_value(json_array_get(command, i));
+    }
+    return words;
+}
+
+void subprocess_detach(void)
+{
+    setsid();
+    closefrom(STDERR_FILENO + 1);
+    for (int number = 1; number < NSIG; number++) {
+        signal(number, SIG_DFL);
+    }
+}
+
+void subprocess_exec(const json_t *command)
+{
+    char **words = subprocess_argv(command);
+    const char *program = json_string_value(json_array_get(command, 0));
+    execvp(program, words);
+    dprintf(STDERR_FILENO, "cannot run %s: %s\n", program, strerror(errno));
+    _exit(NOT_RUNNABLE);
+}
+
+void subprocess_start(struct subprocess *subprocess, json_t *command)
+{
+    int fd = memfd_create("subprocess", MFD_CLOEXEC);
+    pid_t pid = fd < 0 ? -1 : fork();
+    if (pid == 0) {
+        dup2(open("/dev/null", O_RDONLY), STDIN_FILENO);
+        dup2(fd, STDOUT_FILENO);
+        dup2(fd, STDERR_FILENO);
+        subprocess_detach();
+        subprocess_exec(command);
+    }
+    *subprocess = (struct subprocess){.pid = pid, .fd = fd, .status = SUBPROCESS_KILLED};
+    if (pid < 0) {
+        subprocess->pid = 0;
+        subprocess->output = alloc_copy(strerror(errno));
+        if (fd >= 0) {
+            close(fd);
+        }
+    }
+    json_decref(command);
+}
+
+void subprocess_reap(struct subprocess *subprocess, pid_t pid, int wait_status)
+{
+    if (pid <= 0 || pid != subprocess->pid) {
+        return;
+    }
+    size_t size = (size_t)lseek(subprocess->fd, 0, SEEK_END);
+    subprocess->output = alloc(size + 1);
+    bool whole = pread(subprocess->fd, subprocess->output, size, 0) == (ssize_t)size;
+    subprocess->status =
+        whole && WIFEXITED(wait_status) ? WEXITSTATUS(wait_status) : SUBPROCESS_KILLED;
+    subprocess->pid = 0;
+    close(subprocess->fd);
+}
+
+/* It is reaped later: one that is stuck in a driver may never exit. */
+static void kill_unreaped(struct subprocess *subprocess)
+{
+    if (subprocess->pid) {
+        kill(subprocess->pid, SIGKILL);
+        subprocess_reap(subprocess, subprocess->pid, SIGKILL);
+    }
+}
+
+void subprocess_run(struct subprocess *subprocess, json_t *command, uint64_t timeout_ms)
+{
+    uint64_t deadline_ms = clock_monotonic_ms() + timeout_ms;
+    for (subprocess_start(subprocess, command);
+         subprocess->pid && clock_monotonic_ms() < deadline_ms;) {
+        nanosleep(&(struct timespec){.tv_nsec = PAUSE_NS}, NULL);
+        int status = 0;
+        pid_t pid = waitpid(subprocess->pid, &status, WNOHANG);
+        subprocess_reap(subprocess, pid, status);
+    }
+    kill_unreaped(subprocess);
+}
+
+void subprocess_free(struct subprocess *subprocess)
+{
+    kill_unreaped(subprocess);
+    free(subprocess->output);
+    *subprocess = (struct subprocess){0};
+}
