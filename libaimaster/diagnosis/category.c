@@ -1,4 +1,4 @@
-/* The names of things, and what a person can do about each category. */
+/* The names of categories, verdicts and roles, and the advice for each category. */
 #include <string.h>
 
 #include "base/alloc.h"

@@ -4,12 +4,12 @@
 #include <stdbool.h>
 #include <stddef.h>
 
-/* How much of the end of an instance's output the agent keeps for this. */
+/* How much of the end of an instance's output the agent keeps for a diagnosis. */
 #define DIAGNOSIS_TAIL_SIZE (256 * 1024)
 
 enum verdict { VERDICT_UNKNOWN, VERDICT_RETRY, VERDICT_FATAL };
 
-/* Whether the error is the process's own, or an echo of another's. */
+/* Whether the error is the process's own, or only the result of another process's failure. */
 enum blame { BLAME_UNKNOWN, BLAME_ROOT, BLAME_VICTIM };
 
 struct keywords {
@@ -22,16 +22,17 @@ struct death {
     size_t output_size;
     int exit_code;   /* as a shell gives it: 128+N for a signal. -1 if unknown */
     bool oom_killed; /* the cgroup counted an OOM kill */
-    /* The process has not exited. Only an error that nothing but noise follows
-     * counts; without one, `found` is false. */
+    /* The process has not exited. An error then counts only if nothing but noise (see log/marks.c)
+     * follows it; without such an error, `found` is false. */
     bool alive;
-    /* Outrank the built-in verdict, in any letter case; `fatal` wins a tie. */
+    /* The user's keywords, which match in any letter case and override the built-in verdict. If
+     * both kinds match, `fatal` wins. */
     struct keywords retryable;
     struct keywords fatal;
 };
 
 struct diagnosis {
-    bool found; /* the output holds the error; else only the status speaks */
+    bool found; /* the output holds the error; else only the exit status was used */
     enum verdict verdict;
     enum blame blame;
     int rank;            /* whose error it is, where the output says; else -1 */

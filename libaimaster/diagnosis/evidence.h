@@ -34,15 +34,15 @@ struct evidence_stack {
 
 struct evidence_thread {
     int32_t id;
-    uint32_t twins; /* further threads just like it, which were folded into this one */
+    uint32_t twins; /* how many more threads are just like it */
     char *name;
     char *wchan; /* where in the kernel it waits */
     enum task_state state;
     bool holds_gil;
     struct evidence_stack python;
     struct evidence_stack native;
-    /* Of a running thread: the Python frames that nearly all of many samples
-     * shared, without lines. The innermost holds the loop. */
+    /* For a running thread: the Python frames that nearly all of many samples shared, without line
+     * numbers. The innermost of them holds the loop that it runs in. */
     struct evidence_stack steady;
 };
 
@@ -56,7 +56,7 @@ struct evidence_process {
     ARRAY(struct evidence_thread) threads; /* the main thread comes first */
 };
 
-/* As struct page_collective. */
+/* A copy of a struct page_collective: see worker/page.h. */
 struct evidence_collective {
     uint64_t group;
     int32_t group_size;
@@ -64,7 +64,7 @@ struct evidence_collective {
     char kind[24]; /* "": only says that the rank is a member of the group */
     uint64_t entered;
     uint64_t left;
-    uint32_t member; /* as struct page_communicator, like the next */
+    uint32_t member; /* this and the next: see struct page_communicator */
     bool enqueues;
 };
 
@@ -79,7 +79,7 @@ struct evidence_cuda {
 
 enum subject_state {
     SUBJECT_ALIVE,
-    SUBJECT_VICTIM,   /* died, or raised, waiting for another: of a timeout, or a lost peer */
+    SUBJECT_VICTIM,   /* failed with a timeout or a lost peer, while waiting for another */
     SUBJECT_FINISHED, /* training is over, but the process is still there */
     SUBJECT_EXITED,   /* with status 0 */
 };
@@ -87,9 +87,9 @@ enum subject_state {
 /* Which of a rank's threads wait, with no timeout, for a lock or a signal. */
 enum blocked { BLOCKED_NO, BLOCKED_PYTHON_THREADS, BLOCKED_ALL_THREADS };
 
-/* A rank, or an instance with no rank. The processes of a launcher that belong
- * to none of its ranks are a subject too, with the same instance and rank -1:
- * a rank that never attached is among them. */
+/* What evidence is collected about: a rank, or an instance with no rank. The processes of a
+ * launcher that belong to none of its ranks are a subject too, with the same instance and rank -1.
+ * A rank that never attached is among those processes. */
 struct evidence_subject {
     char *instance;
     char *node;
@@ -99,10 +99,10 @@ struct evidence_subject {
     uint64_t step;
     bool attached; /* it has a page, even if that names no rank */
     bool stepped;
-    bool serving; /* an evaluator, or it only serves: waiting is its job */
+    bool serving; /* an evaluator or a server, for which waiting is normal */
     enum subject_state state;
     enum blocked blocked;
-    char *section;   /* the open one's name */
+    char *section;   /* the name of the section that is open */
     char *last_line; /* of its instance's output */
     struct evidence_cuda cuda;
     ARRAY(struct evidence_collective) collectives;

@@ -1,4 +1,4 @@
-/* Whether a silence is a stall, or may be a pause that will end by itself. */
+/* Whether a job that makes no progress is stuck, or may be in a pause that will end by itself. */
 #pragma once
 
 /* From the weakest evidence to the surest. */

@@ -15,7 +15,8 @@
 #define SECRET_NAME "ALIBABA_CLOUD_ACCESS_KEY_SECRET"
 #define FILE_MAX 4096
 
-/* Also from /proc/PID/environ, which unsetenv leaves as it was. */
+/* Returns a copy of a variable and unsets it. The value is also wiped, since unsetenv would leave
+ * it in /proc/PID/environ. */
 static char *take_variable(const char *name)
 {
     char *value = getenv(name);
@@ -27,7 +28,7 @@ static char *take_variable(const char *name)
     return copy;
 }
 
-/* A shell can read the file, and so hand the pair to the SDK. */
+/* The file is a shell script, which a user can source to give the key to the SDK. */
 static int make_file(const char *path)
 {
     unsigned char random[32];

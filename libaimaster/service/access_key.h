@@ -9,7 +9,7 @@ struct access_key {
     char *path; /* NULL if it came from the environment */
 };
 
-/* From the environment, which then no longer has it; else from a file in the state directory,
- * which is made if need be. Returns why there is none, as a new string, or NULL. */
+/* Reads the key from the environment, and removes it from there. Otherwise reads it from a file in
+ * the state directory, which is made if need be. Returns an error as a new string, or NULL. */
 char *access_key_find(struct access_key *out, const char *state_dir);
 void access_key_free(struct access_key *key);

@@ -19,7 +19,8 @@
 #define LINES_DEFAULT 2000
 #define DIRECTORIES_OPEN 16
 
-/* What a request names. An action returns its reply, or NULL if a parameter is wrong. */
+/* One request, and the job and pod that it names. An action returns its reply, or NULL if a
+ * parameter is invalid. */
 struct api_call {
     struct queue *queue;
     struct parameters parameters;
@@ -86,7 +87,8 @@ static int remove_entry(const char *path, const struct stat *file, int type, str
     return remove(path) != 0 && errno != ENOENT;
 }
 
-/* The files go first: should we die between the two, the job is still there to delete. */
+/* The files are removed before the record. If the service dies in between, the job is still listed
+ * and can be deleted again. */
 static json_t *delete_job(struct api_call *call)
 {
     const struct job_record *record = call->record;
@@ -105,7 +107,7 @@ static json_t *delete_job(struct api_call *call)
                                                         : store_error(call->queue->store);
 }
 
-/* Takes both. */
+/* Takes `reply` and `lines`. */
 static json_t *with_lines(const struct api_call *call, json_t *reply, const char *name,
                           json_t *lines)
 {
@@ -187,7 +189,8 @@ static json_t *act_on_job(struct api_call *call, const struct route *route, cons
     return reply;
 }
 
-/* An id is only ever looked up. Paths are made of what the store has. */
+/* The request's id is only used to find a record. Paths are built from the stored id, so a request
+ * cannot name a file. */
 static json_t *act(struct api_call *call, const struct route *route, const char *path)
 {
     char id[128] = "";

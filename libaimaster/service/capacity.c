@@ -25,7 +25,7 @@ static char *parse_limit(struct amounts *limit, const char *item)
     return expected ? alloc_printf("--capacity takes %s, not '%s'", expected, item) : NULL;
 }
 
-/* The driver is asked only if the user has not chosen. */
+/* nvidia-smi is run only if CUDA_VISIBLE_DEVICES is not set. */
 static json_t *find_gpus(void)
 {
     const char *visible = getenv("CUDA_VISIBLE_DEVICES");
@@ -38,7 +38,7 @@ static json_t *find_gpus(void)
     char *list = alloc_copy(visible ? visible : query.status == 0 ? query.output : "");
     json_t *gpus = json_array();
     char *rest;
-    /* CUDA, too, stops at what is no GPU's name, such as -1. */
+    /* Like CUDA, stop at the first entry that names no GPU, such as -1. */
     for (char *name = strtok_r(list, ", \r\n", &rest);
          name &&
          (isdigit((unsigned char)*name) || !strncmp(name, "GPU-", 4) || !strncmp(name, "MIG-", 4));

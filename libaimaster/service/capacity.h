@@ -4,7 +4,7 @@
 #include "service/resources.h"
 
 struct capacity {
-    struct amounts limit; /* each may be UNCOUNTED, but for the GPUs */
+    struct amounts limit; /* CPUs and memory may be UNCOUNTED */
     json_t *gpus;         /* as CUDA_VISIBLE_DEVICES names them */
 };
 

@@ -1,4 +1,4 @@
-/* DLC's forms for errors and times, and short ways into its documents. */
+/* DLC's formats for errors and times, and helpers for reading its JSON documents. */
 #pragma once
 
 #include <jansson.h>
@@ -31,7 +31,7 @@ char *dlc_reply_text(json_t *reply);
 /* As in 2021-01-12T14:35:01Z. */
 json_t *dlc_time(time_t time);
 
-/* Also takes a fraction of a second, and an offset. Returns 0 for what is no time. */
+/* Also accepts a fraction of a second, and an offset. Returns 0 if the text is no time. */
 time_t dlc_parse_time(const char *text);
 
 /* A member of an object, or "" or 0 if it has none of that type. */

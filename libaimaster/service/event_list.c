@@ -10,7 +10,7 @@
 
 struct timed_line {
     uint64_t time_ms;
-    size_t place; /* orders those of one instant */
+    size_t place; /* orders lines that have the same time */
     json_t *text;
 };
 
@@ -79,7 +79,7 @@ static json_t *to_lines(struct timed_lines entries, struct event_list_range rang
     return lines;
 }
 
-/* Times come from several clocks, but nothing follows a job's end. */
+/* Times come from several clocks, so the line for the job's end is moved after all the others. */
 static void move_to_end(const struct timed_lines *entries, struct timed_line *last)
 {
     last->place = entries->count;

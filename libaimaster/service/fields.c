@@ -11,8 +11,8 @@
 enum type { TEXT, INTEGER, BOOLEAN, OBJECT, LIST, TEXT_MAP };
 
 enum field_handling {
-    USED,     /* honoured, or only a label */
-    REQUIRED, /* and must be there */
+    USED,     /* acted on, or stored as a label */
+    REQUIRED, /* used, and must be there */
     IGNORED,  /* has no effect here */
     REFUSED,  /* the job would not be the same without it */
 };
@@ -31,7 +31,7 @@ static const char *const type_names[] = {"a string",  "a whole number", "true or
 #define HOST_FILES "pods see the files of the machine that they run on"
 #define HOST_SOFTWARE "pods use the software of the machine that they run on"
 
-/* A field that is in none of these tables is IDLE. */
+/* A field that is in none of these tables is IGNORED. */
 
 static const struct field resource_config[] = {
     {"CPU", TEXT, USED, NULL, NULL},
@@ -150,7 +150,7 @@ static bool has_type(json_t *value, enum type type)
     return false;
 }
 
-/* As the SDK sends a model that was made and left as it was. */
+/* The SDK sends these values for a model that the caller created and did not fill in. */
 static bool is_empty(const json_t *value)
 {
     return json_is_null(value) || json_is_false(value) ||
@@ -205,7 +205,7 @@ static json_t *filter_field(json_t *object, const char *name, const struct field
         job_record_note(record, "%s%.100s has no effect here%s%s", prefix, name,
                         field->advice ? ": " : "", field->advice ? field->advice : "");
     }
-    /* What we do not know may be a password, as ImageConfig is. */
+    /* An unknown field is not stored, since it may hold a password, as ImageConfig does. */
     if (empty || !field->name) {
         json_object_del(object, name);
         return NULL;

@@ -23,7 +23,8 @@ static const char *method_name(enum evhttp_cmd_type method)
                                        : "DELETE";
 }
 
-/* NULL for one that is malformed. What is signed and what is used both come from here. */
+/* Returns NULL for a malformed query. The signature check and the actions both use this result, so
+ * they cannot read the query differently. */
 static json_t *parse_query(const char *text)
 {
     struct evkeyvalq pairs;
@@ -65,7 +66,8 @@ static void on_request(struct evhttp_request *request, void *data)
     char *text = dlc_reply_text(reply);
     struct evkeyvalq *headers = evhttp_request_get_output_headers(request);
     evhttp_add_header(headers, "Content-Type", JSON_TYPE);
-    /* A client could otherwise send its next request just as we drop it for its age. */
+    /* With keep-alive, a client could send its next request just as we close its connection for
+     * being old. */
     evhttp_add_header(headers, "Connection", "close");
     evbuffer_add(evhttp_request_get_output_buffer(request), text, strlen(text));
     evhttp_send_reply(request, status, NULL, NULL);
@@ -81,8 +83,9 @@ static bool has_at(struct evbuffer *buffer, size_t offset, const char *text)
            memcmp(found, text, strlen(text)) == 0;
 }
 
-/* What evhttp refuses by itself gets a page of HTML, on which the SDK would fail without naming the
- * cause. libevent 2.1 has no hook for that, so the page is replaced before it is sent. */
+/* evhttp answers the requests that it refuses by itself with a page of HTML, on which the SDK would
+ * fail without naming the cause. libevent 2.1 has no hook for that, so the page is replaced before
+ * it is sent. */
 static void replace_error_page(struct evbuffer *output, const struct evbuffer_cb_info *change,
                                void *data)
 {
@@ -110,7 +113,8 @@ static void replace_error_page(struct evbuffer *output, const struct evbuffer_cb
     free(text);
 }
 
-/* One client too many would cost the oldest its place. In a burst, it waits in the kernel. */
+/* Accepting a client over the limit would close the oldest connection. So while that one is recent
+ * or is owed a reply, new connections wait in the kernel's backlog. */
 static void limit_accepts(struct gateway *gateway)
 {
     struct clients *clients = &gateway->clients;
@@ -133,7 +137,7 @@ static struct bufferevent *on_connection(struct event_base *base, void *data)
     return stream;
 }
 
-/* With no descriptor left, the next tick is soon enough to try again. */
+/* accept fails when no descriptor is left. Stop listening until the next tick. */
 static void on_accept_error(struct evconnlistener *listener, void *data)
 {
     (void)data;

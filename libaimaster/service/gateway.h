@@ -1,4 +1,4 @@
-/* HTTP: from a connection to a signed request, and from a reply back. */
+/* The HTTP server: it reads requests, has their signatures checked, and sends the replies. */
 #pragma once
 
 #include <event2/event.h>

@@ -7,7 +7,8 @@
 #include "coordinator/report.h"
 #include "service/dlc.h"
 
-/* The first ones name what was not honoured, so it is later ones that give way. */
+/* Past this many events, one from the middle is dropped: the first ones name the fields that had no
+ * effect, and must stay. */
 #define EVENTS_MAX 400
 
 void job_record_free(struct job_record *record)

@@ -12,7 +12,8 @@
 #include "service/subprocess.h"
 #include "service/tail.h"
 
-/* Beside the directory, so that a job whose files are removed under it can still be stopped. */
+/* The lock is beside the directory and not in it, so that a job can still be stopped after its
+ * directory has been removed. */
 #define LOCK_SUFFIX ".lock"
 #define ERROR_LINES 3
 
@@ -24,7 +25,7 @@ static int open_at(const char *dir, const char *suffix, int flags)
     return fd;
 }
 
-/* The mark is a length, which takes no room on a full disk. */
+/* The mark is a length of one byte with no data, which takes no room on a full disk. */
 static bool is_marked(int fd)
 {
     struct stat file;
@@ -38,7 +39,7 @@ static bool claim(int fd)
            ftruncate(fd, 1) == 0 && fsync(fd) == 0;
 }
 
-/* 0 for nobody, and for a process of another pid namespace -1. */
+/* The pid that holds the lock: 0 if none does, and -1 if it is in another pid namespace. */
 static pid_t holder(int fd)
 {
     struct flock lock = {.l_type = F_WRLCK};
@@ -54,7 +55,7 @@ enum launch_state launch_state(const char *dir)
     if (fd < 0) {
         return errno == ENOENT || errno == ENOTDIR ? LAUNCH_NOT_BEGUN : LAUNCH_ALIVE;
     }
-    /* In this order: whoever has made the mark had the lock by then. */
+    /* The mark is read first: a process makes it only once it holds the lock. */
     enum launch_state state = !is_marked(fd) ? LAUNCH_NOT_BEGUN
                               : holder(fd)   ? LAUNCH_ALIVE
                                              : LAUNCH_OVER;
@@ -106,7 +107,7 @@ bool launch_signal(const char *dir, int signal)
     }
     pid_t pid = holder(fd);
     int process = pid > 0 ? (int)syscall(SYS_pidfd_open, pid, 0) : -1;
-    /* If it holds the lock even now, the pid was not another's when we opened it. */
+    /* If the pid still holds the lock, it had not been reused when we opened the pidfd. */
     bool sent = process >= 0 && holder(fd) == pid &&
                 syscall(SYS_pidfd_send_signal, process, signal, NULL, 0) == 0;
     if (process >= 0) {

@@ -1,8 +1,10 @@
-/* Starts a job's one process, `aimaster run` or sbatch, at most once, whenever the service dies.
+/* Starts a job's one process, `aimaster run` or sbatch, at most once, even if the service is
+ * killed.
  *
- * The process itself locks DIR.lock and marks it as used before it does anything else, and
- * exits if either has been done. So a launch whose fate is unknown is simply made again. The kernel
- * tells whose the lock is, so no pid is stored, and none can be mistaken once it is reused. */
+ * The new process locks DIR.lock and marks it as used before it does anything else, and exits if
+ * either has already been done. So a launch that may or may not have happened is simply repeated.
+ * The kernel reports who holds the lock, so no pid is stored, and a reused pid cannot mislead
+ * us. */
 #pragma once
 
 #include <jansson.h>
@@ -10,13 +12,13 @@
 
 enum launch_state { LAUNCH_NOT_BEGUN, LAUNCH_ALIVE, LAUNCH_OVER };
 
-/* When in doubt, as with no descriptor left, it is alive. */
+/* If the state cannot be read, as when no descriptor is left, this returns LAUNCH_ALIVE. */
 enum launch_state launch_state(const char *dir);
 
 /* Takes the command. A failure leaves the launch not begun. */
 void launch_begin(const char *dir, json_t *command);
 
-/* If the launch has not begun, it now never will. */
+/* Makes sure that a launch which has not begun never will. Returns false if it has begun. */
 bool launch_cancel(const char *dir);
 
 /* For a job whose directory has been deleted. */

@@ -12,7 +12,8 @@
 #define JOBS_A_PAGE 50
 #define SPECS_A_PAGE 100
 
-/* To pass over one of these would list jobs that the caller has ruled out, and may then delete. */
+/* These filters are refused. Ignoring one would list jobs that the caller meant to exclude, and may
+ * then delete. */
 #define UNSUPPORTED_FILTERS                                                                        \
     "EnableAssignNode,ImageSearch,NumericRangeField,OversoldInfo,PaymentType,ResourceQuotaName,"   \
     "TemplateId,UserIdForFilter,Username"

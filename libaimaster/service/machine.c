@@ -8,7 +8,7 @@
 #include "service/progress.h"
 #include "service/scripts.h"
 
-/* What the admitted jobs have left. */
+/* The resources that no admitted job uses. */
 struct free_resources {
     struct amounts left;
     json_t *gpus;
@@ -21,7 +21,8 @@ static void begin(const struct queue *queue, struct job_record *record, const ch
     }
 }
 
-/* The ticket says Stopping on disk before the signal goes, so a new service sends it again. */
+/* Stopping is saved before the signal is sent, so a service that restarts in between sends it
+ * again. */
 static void tick_admitted(struct queue *queue, struct job_record *record)
 {
     char *dir = job_record_dir(record, queue->jobs_dir);
@@ -76,7 +77,7 @@ static void admit(struct job_record *record, const struct free_resources *room, 
     job_record_set(record, "GmtSubmittedTime", dlc_time(time(NULL)));
 }
 
-/* A job that must wait takes its room all the same, so that no later one can keep it waiting. */
+/* A job that must wait still reserves its resources, so that later jobs cannot starve it. */
 static void try_to_admit(const struct queue *queue, struct job_record *record,
                          struct free_resources *room)
 {
@@ -117,7 +118,8 @@ static bool admit_waiting(struct queue *queue)
     return done;
 }
 
-/* A job is launched only as it is read back, and so never before its room is on disk. */
+/* A job is launched only after its record has been read back from the store, so its admission is
+ * always on the disk first. */
 void machine_tick(struct queue *queue)
 {
     queue->admission_is_current = queue->admission_is_current || admit_waiting(queue);

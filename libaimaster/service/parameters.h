@@ -1,4 +1,4 @@
-/* The parameters of a query. After one has been wrong, `error` says so and stays as it is. */
+/* The parameters of a query. `error` describes the first one that was invalid. */
 #pragma once
 
 #include <jansson.h>
@@ -13,7 +13,7 @@ struct parameters {
 json_int_t parameter_count(struct parameters *parameters, const char *name, json_int_t fallback,
                            json_int_t most);
 
-/* 0 if it is not there. It is left in the query in DLC's own form. */
+/* Returns 0 if it is not there. It also rewrites the query's value in DLC's format. */
 time_t parameter_time(struct parameters *parameters, const char *name);
 
 /* One of `choices`, which end with NULL, in any letter case; the first if it is not there. */

@@ -28,7 +28,7 @@ void job_record_stop(struct job_record *record, const char *code, const char *re
     }
 }
 
-/* For the reason that it was Stopping for. */
+/* Ends the job as Stopped, with the reason that it was given when it began Stopping. */
 static void end_stopped(struct job_record *record, time_t time)
 {
     json_t *before = json_copy(record->job);
@@ -108,7 +108,7 @@ static char *diagnosis_of(const json_t *report)
                         *details ? "\n" : "", details);
 }
 
-/* Which may be long ago, if the service was away. */
+/* When the report was last written, which may be long ago if the service was not running. */
 static time_t last_written(const char *dir)
 {
     char *path = alloc_printf("%s/report.json", dir);
@@ -127,7 +127,8 @@ void job_record_conclude(struct job_record *record, const char *dir, const char 
     if (report) {
         copy_from_report(record, report);
     }
-    /* scancel signals the pods itself, and the run may take the first that dies for a failure. */
+    /* scancel signals the pods itself, so `aimaster run` may report the first one's death as a
+     * failure. */
     if (job_record_has_status(record, "Stopping") && strcmp(status, "Succeeded") != 0) {
         end_stopped(record, ended);
     } else if (final) {

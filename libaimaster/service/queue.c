@@ -10,7 +10,7 @@
 #include "service/machine.h"
 #include "service/slurm.h"
 
-/* Scripts and logs hold what jobs were given, so the directories are the user's alone. */
+/* Scripts and logs may hold jobs' secrets, so only the user may read the directories. */
 static char *make_jobs_dir(struct queue *queue)
 {
     const char *state_dir = queue->config->state_dir;

@@ -1,4 +1,4 @@
-/* The jobs and their resource groups. Requests only change tickets; the ticks act on them. */
+/* The jobs and their resource groups. Requests only change job records; queue_tick acts on them. */
 #pragma once
 
 #include "service/capacity.h"
@@ -14,7 +14,7 @@ struct queue {
 
     /* This machine */
     struct capacity capacity;
-    bool admission_is_current; /* nothing has changed since the waiting jobs were last looked at */
+    bool admission_is_current; /* false if the waiting jobs must be considered again */
     json_t *signalled;         /* the ids of the jobs that have been told to stop */
 
     /* Slurm */
@@ -28,7 +28,7 @@ struct queue {
 char *queue_open(struct queue *queue, const struct service_config *config);
 void queue_close(struct queue *queue);
 
-/* Saves a ticket that a request has changed. */
+/* Saves a record that a request has changed. */
 bool queue_update(struct queue *queue, struct job_record *record);
 
 void queue_tick(struct queue *queue);

@@ -42,7 +42,8 @@ const char *resource_name(enum resource resource)
     return kinds[resource].name;
 }
 
-/* Negative for one that is not known. A bare size might be in bytes or in GiB. */
+/* Negative for an unknown unit. Memory needs a unit, since a bare number might mean bytes or
+ * GiB. */
 static double unit_size(enum resource resource, const char *unit)
 {
     for (size_t i = 0; i < COUNT_OF(units); i++) {

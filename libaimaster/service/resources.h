@@ -1,4 +1,4 @@
-/* CPUs, memory and GPUs: what pods ask for, and what this machine has. */
+/* Amounts of CPUs, memory and GPUs. */
 #pragma once
 
 #include <jansson.h>
@@ -20,7 +20,7 @@ struct amounts {
 /* "cpu", "memory" or "gpu". */
 const char *resource_name(enum resource resource);
 
-/* Takes "2", "500m" or "4Gi". Returns what the text should have been, or NULL. */
+/* Accepts "2", "500m" or "4Gi". Returns NULL, or for bad text a description of what is expected. */
 const char *resource_parse(enum resource resource, const char *text, json_int_t *out);
 
 /* What a pod of a plan's role asks for, and what all of a job's pods do. */
@@ -30,7 +30,7 @@ struct amounts amounts_of_job(const struct job_record *record);
 /* The first resource of which there is too little, or RESOURCES. */
 enum resource amounts_first_short(const struct amounts *there, const struct amounts *wanted);
 
-/* Leaves none where there is too little. */
+/* Subtracts `wanted`, but not below zero. */
 void amounts_take(struct amounts *there, const struct amounts *wanted);
 
 /* An amount as messages give it, and its unit there, such as "GiB of memory". */

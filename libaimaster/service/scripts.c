@@ -9,7 +9,8 @@
 
 #define SCRIPT_POD "pod.sh"
 
-/* A pod is a node with a launcher of its own, and no rank of torchrun's. */
+/* A pod is like a node that runs its own launcher, so it must not get the variables of a torchrun
+ * rank. */
 #define NOT_IN_A_POD                                                                               \
     "LOCAL_RANK LOCAL_WORLD_SIZE GROUP_RANK GROUP_WORLD_SIZE ROLE_NAME ROLE_RANK ROLE_WORLD_SIZE " \
     "TORCHELASTIC_RESTART_COUNT TORCHELASTIC_MAX_RESTARTS TORCHELASTIC_RUN_ID "                    \
@@ -89,7 +90,7 @@ static void put_pods_gpus(FILE *out, const struct job_record *record)
     fputs("esac\n", out);
 }
 
-/* Here, and not in the environment of `aimaster run` or sbatch, which they must not steer. */
+/* The user's variables are set in pod.sh, so that they cannot affect `aimaster run` or sbatch. */
 static void put_variables(FILE *out, json_t *variables)
 {
     for (void *at = json_object_iter(variables); at; at = json_object_iter_next(variables, at)) {
@@ -111,7 +112,7 @@ static void put_pod(FILE *out, const struct job_record *record)
     }
     fprintf(out, "export DLC_JOB_ID=%s\n", record->id);
     put_pods_gpus(out, record);
-    /* It is looked for before the user's PATH holds. */
+    /* The shell is looked up before the user's variables can change PATH. */
     const char *shell = dlc_text(json_object_get(record->job, "Settings"), "Shell");
     fputs("set --", out);
     scripts_put_word(out, *shell ? shell : "bash");

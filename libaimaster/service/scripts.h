@@ -1,5 +1,5 @@
-/* The two shell scripts in a job's run directory: one is its `aimaster run`, and the other makes
- * an instance of that into a pod. */
+/* The two shell scripts in a job's run directory. run.sh starts `aimaster run`. pod.sh is each
+ * instance's command: it sets up the environment of a DLC pod, and runs the user's command. */
 #pragma once
 
 #include <stdio.h>

@@ -11,7 +11,8 @@
 
 #define QUEUE_TICK_MS 200
 
-/* Whatever set these did not mean them for every job, nor to hide jobs from our squeue. */
+/* Variables that are removed from our environment: they were not meant for every job, or could hide
+ * jobs from our squeue. */
 static const char *const not_inherited[] = {
     "ALIBABA_CLOUD_SECURITY_TOKEN=", "AIMASTER_ARGS=", "SQUEUE_", "SCANCEL_"};
 
@@ -75,8 +76,8 @@ static void serve(struct gateway *gateway, const struct address *address, int li
     event_base_free(base);
 }
 
-/* The port comes first, so that its refusal leaves no directory behind. The key is made last, when
- * the state directory is ours alone. */
+/* The port is bound first, so that a failure to bind leaves no directory behind. The key is made
+ * last, when we hold the state directory's lock. */
 char *service_run(const struct service_config *config)
 {
     if (sodium_init() < 0) {

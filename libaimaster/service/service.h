@@ -5,7 +5,7 @@
 
 #include "wire/address.h"
 
-/* What the option table makes of a job's flags. */
+/* The result of checking a job's flags with the parser of `aimaster run`. */
 struct flag_review {
     char *error;      /* a new string, or NULL */
     json_t *warnings; /* an array to append strings to */

@@ -115,7 +115,7 @@ static bool matches(const struct signed_request *request, const struct authoriza
     return sodium_memcmp(hex, given->signature, sizeof hex) == 0;
 }
 
-/* A nonce is kept for as long as its request's date would pass. */
+/* A nonce is stored for as long as its request's date would still be accepted. */
 static json_t *check_freshness(const struct signed_request *request, struct store *store)
 {
     time_t now = time(NULL);

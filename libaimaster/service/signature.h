@@ -16,6 +16,7 @@ struct signed_request {
     size_t body_size;
 };
 
-/* Returns an error, or NULL for a request that is ours, fresh, and not seen before. */
+/* Returns an error, or NULL for a request that is signed with our key, is recent, and is no
+ * replay. */
 json_t *signature_check(const struct signed_request *request, const struct access_key *key,
                         struct store *store);

@@ -19,14 +19,14 @@
     "BOOT_FAIL,CANCELLED,COMPLETED,DEADLINE,FAILED,NODE_FAIL,OUT_OF_MEMORY,PREEMPTED,TIMEOUT"
 #define GROUP_CHARACTERS "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789_.,-"
 
-/* A job as squeue lists it. All is empty for one that it does not. */
+/* A job as squeue lists it. All fields are empty for a job that it does not list. */
 struct squeue_row {
     char number[32];
     char state[32];
     char reason[128];
 };
 
-/* What a look at all our jobs comes to. */
+/* The result of one squeue, and the jobs that are to be cancelled after it. */
 struct slurm_poll {
     const struct subprocess *squeue;
     json_t *listed; /* the rest of each line, by the job's name */
@@ -74,8 +74,8 @@ static struct amounts node_size(const struct job_record *record, json_int_t *nod
     return node;
 }
 
-/* Nothing that the user has written is in this command, or in the script that sbatch makes of
- * it, which Slurm would search for options. `dir` is NULL for a trial. */
+/* No text of the user's is in this command, or in the script that sbatch makes of it, since Slurm
+ * searches that script for options. `dir` is NULL for a dry run. */
 static json_t *sbatch_command(const struct job_record *record, const char *dir)
 {
     json_int_t nodes = 0;
@@ -151,7 +151,7 @@ static void follow_listed(struct job_record *record, const char *dir, struct slu
     }
 }
 
-/* Slurm's silence ends no job, but the report may. */
+/* For when squeue fails. That never ends a job, but a final report does. */
 static void follow_without_squeue(struct job_record *record, const char *dir,
                                   const struct subprocess *squeue)
 {
@@ -185,7 +185,8 @@ static void follow_submitted(struct job_record *record, const char *dir, struct 
     }
 }
 
-/* Only a survey that begins after sbatch has exited is sure to show what that has done. */
+/* Only a squeue that starts after sbatch has exited is sure to list the job. So a job counts as
+ * submitted only from then on. */
 static void submit(struct queue *queue, struct job_record *record, const char *dir,
                    int *submissions)
 {

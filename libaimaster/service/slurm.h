@@ -1,5 +1,5 @@
-/* Resource groups that are Slurm's partitions. A job is one batch job, with a node for each pod.
- * It is known by its name, which is the JobId, so sbatch's answer need never reach us. */
+/* Resource groups that are Slurm partitions. A job is one batch job, with a node for each pod. We
+ * find it by its name, which is the JobId, so it does not matter if sbatch's output is lost. */
 #pragma once
 
 #include "service/queue.h"

@@ -1,6 +1,5 @@
-/* Tickets and spent nonces, in SQLite. A call that returns true has reached the disk, and after one
- * that returns false, store_error says why. Nothing is cached, so a failed write changes nothing.
- */
+/* Job records and used nonces, in SQLite. When a call returns true, its change is on the disk. When
+ * it returns false, store_error says why. Nothing is cached, so a failed write changes nothing. */
 #pragma once
 
 #include "service/job_record.h"
@@ -18,14 +17,14 @@ void job_records_free(struct job_records *records);
 struct store *store_open(const char *state_dir, char **error);
 void store_close(struct store *store);
 
-/* As the API's reply. */
+/* The last error, as a reply of the API. */
 json_t *store_error(const struct store *store);
 
-/* Does nothing for a ticket that has not changed. */
+/* Does nothing for a record that has not changed. */
 bool store_save(struct store *store, struct job_record *record);
 bool store_delete(struct store *store, const char *id);
 
-/* One ticket or none. */
+/* Gives one record or none. */
 bool store_find(struct store *store, const char *id, struct job_records *out);
 
 /* The highest priority first, and then the oldest. */
@@ -34,7 +33,7 @@ bool store_in_phase(struct store *store, enum job_record_phase phase, struct job
 bool store_count_unfinished(struct store *store, json_int_t *count);
 
 struct store_search {
-    const json_t *filters; /* ListJobs's parameters; those that are no filter are passed over */
+    const json_t *filters; /* ListJobs's parameters; only the filters are used */
     const char *sort_by;   /* a field of the job */
     bool ascending;
     json_int_t offset;

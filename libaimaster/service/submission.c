@@ -175,11 +175,12 @@ static json_t *read_variables(struct job_record *record)
         error = error ? error
                       : add_variable(record, dlc_text(custom, "Key"), dlc_text(custom, "Value"));
     }
-    json_object_del(record->job, "CustomEnvs"); /* some are not meant to be seen */
+    /* some may be secret, so GetJob must not show them */
+    json_object_del(record->job, "CustomEnvs");
     return error;
 }
 
-/* Adds a flag, if the option table takes it. */
+/* Adds a flag, and returns an error if `aimaster run` would refuse it. */
 static json_t *add_flag(const struct queue *queue, struct job_record *record, const char *field,
                         json_t *flag)
 {

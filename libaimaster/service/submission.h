@@ -1,4 +1,5 @@
-/* From the bodies of CreateJob and UpdateJob to a ticket. Each returns an error, or NULL. */
+/* Makes and updates a job's record from the bodies of CreateJob and UpdateJob. Each function
+ * returns an error, or NULL. */
 #pragma once
 
 #include "service/queue.h"

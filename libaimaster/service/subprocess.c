@@ -79,7 +79,8 @@ void subprocess_reap(struct subprocess *subprocess, pid_t pid, int wait_status)
     close(subprocess->fd);
 }
 
-/* It is reaped later: one that is stuck in a driver may never exit. */
+/* Kills it without waiting, since one that is stuck in a driver may never exit. queue_tick reaps
+ * it. */
 static void kill_unreaped(struct subprocess *subprocess)
 {
     if (subprocess->pid) {

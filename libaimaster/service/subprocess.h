@@ -15,20 +15,21 @@ struct subprocess {
     char *output; /* once it has ended: standard output and error */
 };
 
-/* Both take the command. subprocess_run waits, and kills it when patience has run out. */
+/* Both take ownership of the command. subprocess_run waits for it, and kills it after the
+ * timeout. */
 void subprocess_start(struct subprocess *subprocess, json_t *command);
 void subprocess_run(struct subprocess *subprocess, json_t *command, uint64_t timeout_ms);
 
-/* Tells it of a child that has been reaped, which may be another. */
+/* Call it for every child that has been reaped. It ignores any but its own. */
 void subprocess_reap(struct subprocess *subprocess, pid_t pid, int wait_status);
 
 /* Kills it if need be, and leaves all zeros. */
 void subprocess_free(struct subprocess *subprocess);
 
-/* As execv wants them. free() the result, which lasts no longer than the array. */
+/* The command as execv's argv. free() the result, whose strings belong to the JSON array. */
 char **subprocess_argv(const json_t *command);
 
-/* For a child of ours: it leaves our session, descriptors and signal handlers behind. */
+/* Call it after fork: starts a new session, closes our descriptors and resets signal handlers. */
 void subprocess_detach(void);
 
 /* Never returns. */

@@ -27,7 +27,7 @@ static char *read_end(const char *path, size_t *size)
     return bytes;
 }
 
-/* Of a progress bar, the last state. */
+/* Keeps only what follows the last carriage return, which for a progress bar is its last state. */
 static json_t *shown_line(const char *start, const char *end)
 {
     while (end > start && end[-1] == '\r') {

@@ -81,7 +81,7 @@ time_t view_pod_start(const struct job_view *view, const struct pod *pod)
     return known ? file.stx_btime.tv_sec : 0;
 }
 
-/* DLC has no word for a pod that was stopped: it shares the fate of its job. */
+/* DLC has no status for a pod that was stopped, so such a pod gets its job's status. */
 const char *view_pod_status(const struct job_view *view, const struct pod *pod)
 {
     const char *state = dlc_text(pod->instance, "state");

@@ -1,4 +1,4 @@
-/* A ticket and its run directory, in DLC's words. */
+/* Presents a job's record and run directory in the form of DLC's API. */
 #pragma once
 
 #include "service/job_record.h"

@@ -16,8 +16,8 @@
 
 enum { HOST_MAX = 255 };
 
-/* It must take nothing that wire/address.c refuses: the agent that we start has nowhere to say so.
- */
+/* This must accept nothing that wire/address.c refuses, since the agent that we start has no way to
+ * report an error. */
 static bool is_host(const char *host, size_t size)
 {
     if (size == 0 || size > HOST_MAX || host[0] == '-') {
@@ -56,7 +56,8 @@ int address_read(char address[ADDRESS_SIZE], const char *given)
     return (size == 0 && !given) || is_host_and_port(address) ? 0 : -EINVAL;
 }
 
-/* Skipped if it would block. A signal that it raises is taken back before the host can see it. */
+/* Does nothing if the write would block. If the write raises a signal, we consume it before the
+ * host can see it. */
 static void write_to_stderr(const char *line)
 {
     struct pollfd room = {.fd = STDERR_FILENO, .events = POLLOUT};

@@ -76,7 +76,7 @@ static int close_section(struct page *page, const char *name)
     if (!latest) {
         return -ENOENT;
     }
-    /* Activity comes first, or the section's silence could be read as a hang. */
+    /* Activity is counted first, or the time spent in the section could be taken for a hang. */
     page->activity++;
     latest->order = 0;
     return 0;

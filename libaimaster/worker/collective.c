@@ -16,7 +16,7 @@ struct group {
     int32_t ranks[];
 };
 
-/* Oldest first. It is searched in a line, as it rarely holds more than a few. */
+/* Oldest first. The search is linear, as it rarely holds more than a few rows. */
 struct table {
     size_t count;
     struct table_row {
@@ -239,7 +239,8 @@ void collective_post(uintptr_t request, struct page_collective *slot)
 {
     struct page *page = lock_page();
     if (page) {
-        /* One that cannot be followed must not look stuck for ever. */
+        /* A request that there is no room to track counts as left at once, or it would look stuck
+         * for ever. */
         if (!table_add(&requests, request, slot)) {
             count_left(page, slot);
         }

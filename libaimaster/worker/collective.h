@@ -42,16 +42,16 @@ void collective_leave(struct page_collective *slot);
 int collective_find(const struct group *group, const char *kind, int32_t member);
 void collective_set(int index, uint64_t entered, uint64_t left);
 
-/* A call that outlives its function is left when its request completes.
- * Requests with the same handle complete in order. */
+/* For non-blocking calls, which count as left when their request completes. Requests with the same
+ * handle complete in order. */
 void collective_post(uintptr_t request, struct page_collective *slot);
 void collective_complete(uintptr_t request);
 
 /* Drops a request that will never complete. */
 void collective_forget(uintptr_t request);
 
-/* Brackets the time that a thread spends communicating. Pass on what the first
- * returns, which is NULL if nothing is being counted. */
+/* Call these before and after a thread communicates. Give the second what the first returned, which
+ * is NULL if nothing is being counted. */
 struct page *collective_begin_wait(void);
 void collective_end_wait(struct page *page);
 

@@ -134,8 +134,8 @@ static int new_memfd(void)
     if (getrlimit(RLIMIT_FSIZE, &limit) == 0 && limit.rlim_cur < sizeof(struct page)) {
         return -EFBIG;
     }
-    /* In /proc/PID/maps, the name shows whose rank this is even after a new process title has
-     * overwritten its environment. */
+    /* The name appears in /proc/PID/maps. It shows which agent the rank belongs to, even after a
+     * new process title has overwritten the rank's environment. */
     char name[128];
     const char *agent = secure_getenv("AIMASTER_AGENT");
     snprintf(name, sizeof name, "aimaster:%s", agent ? agent : "");

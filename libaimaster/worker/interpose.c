@@ -43,8 +43,7 @@ static void *look_up(void *handle, const char *name, const char *version)
     return function;
 }
 
-/* The handle of a library that has the function stays open, so that the address
- * stays good. */
+/* If the library has the function, its handle stays open, so that it cannot be unloaded. */
 void *interpose_in_library(const char *path, const char *name, const char *version)
 {
     void *handle = dlopen(path, RTLD_LAZY | RTLD_NOLOAD);
@@ -80,7 +79,7 @@ void *interpose_find(const char *name)
     void *function = dlsym(RTLD_NEXT, name);
     if (!function) {
         function = search_libraries(1, name, NULL);
-        dlerror(); /* Our failed lookups are not the host's to read. */
+        dlerror(); /* Or the host's next dlerror would see our failure. */
     }
     errno = saved_errno;
     return function;
@@ -147,7 +146,8 @@ void *interpose_for_caller(struct interpose_copies *copies, const char *name, co
     struct interpose_binding binding = interpose_bind(name, NULL, &segment);
     unsigned index = binding.function && copies->count < capacity ? copies->count++ : capacity;
     if (index < capacity) {
-        /* The last place serves all further callers, which must not search at every call. */
+        /* The last entry is used for all further callers, so that they do not search at every
+         * call. */
         bool serves_all = binding.is_global && index == capacity - 1;
         copies->callers[index].start = serves_all ? 0 : segment.start;
         copies->callers[index].end = serves_all ? UINTPTR_MAX : segment.end;

@@ -1,4 +1,4 @@
-/* Standing in for another library's function. */
+/* Interposing on another library's functions, and finding the real ones. */
 #pragma once
 
 #include <dlfcn.h>
@@ -68,7 +68,7 @@ struct interpose_segment interpose_segment_at(const void *address);
 
 struct interpose_binding {
     void *function; /* NULL if there is none */
-    bool is_global; /* and so that of every library loaded since */
+    bool is_global; /* it is in the global scope, so libraries loaded after it use it too */
 };
 
 /* The definition of one of our hooks that `caller` would have been bound to without us.

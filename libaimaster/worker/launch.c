@@ -1,7 +1,7 @@
-/* fork would copy the page tables of a huge process and run its atfork
- * handlers; posix_spawn would give it a child and a SIGCHLD. So two clones
- * borrow its memory while the calling thread waits. The first has no exit
- * signal, which hides it from wait(), and dies to orphan the second. */
+/* fork would copy the page tables of a huge process and run its atfork handlers. posix_spawn would
+ * give the host a child and a SIGCHLD. So two clones share its memory while the calling thread
+ * waits. The first has no exit signal, which hides it from wait(). It starts the second, which
+ * becomes the agent, and then exits so that the agent is no child of the host. */
 #include "launch.h"
 
 #include "page.h"
@@ -38,7 +38,8 @@ struct launch {
     int error;
 };
 
-/* The loader's name for us may be relative to a directory the host has left. */
+/* Uses /proc/self/maps, since the loader's path for this library may be relative to a directory
+ * that the host has since left. */
 char *launch_find_program(void)
 {
     FILE *maps = fopen("/proc/self/maps", "re");
@@ -115,7 +116,8 @@ IN_CLONE static void reset_signals(void)
     sigprocmask(SIG_SETMASK, &none, NULL);
 }
 
-/* It is this process that listens, because that is whose pid ranks are told. */
+/* listen() is called here and not in the rank, because SO_PEERCRED gives ranks the pid of the
+ * process that called it. */
 IN_CLONE static int become_agent(void *argument)
 {
     struct launch *launch = argument;

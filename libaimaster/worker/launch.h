@@ -1,4 +1,4 @@
-/* Starts an agent in such a way that the host cannot tell. */
+/* Starts an agent without any effect that the host program could see. */
 #pragma once
 
 /* The path of ../bin/aimaster as seen from this library's file, to be freed.

@@ -86,7 +86,8 @@ void progress_queue_line(void)
     }
 }
 
-/* Unlike a counter, a flag is not written again: the lock keeps it out of a move of the page. */
+/* A write during a move of the page may be lost. A counter is soon written again, but a flag is
+ * not, so it is written under the lock. */
 static void set_flag(_Atomic uint32_t *flag, bool value)
 {
     rank_lock();

@@ -6,8 +6,8 @@
 
 #include <stdbool.h>
 
-/* Counts `count` steps, attaching if need be. After an explicit step, they are
- * mere activity. */
+/* Counts `count` steps, attaching if need be. Once the program has called aimaster_step, they count
+ * only as activity. */
 void progress_count_steps(uint64_t count);
 
 /* Work that is not a step. Loader workers do such work, so it never attaches. */
@@ -15,11 +15,11 @@ void progress_activity(void);
 
 void progress_set_serving(bool serving);
 
-/* The program's main script has ended, or it has left its peers. That is no
- * finish while an error stands. */
+/* Marks training as finished: the main script has ended, or the process has left its process group.
+ * It does nothing if an error was recorded since the last step. */
 void progress_finish(void);
 
-/* Holds until its next step. */
+/* Records how the rank is ending. Its next step clears that. */
 void progress_end(enum page_ending ending);
 
 /* Makes the page show when exit(0) has begun, before any exit handler that exists by now. */
@@ -28,11 +28,11 @@ void progress_watch_exit(void);
 /* This thread has logged a line that another will write. */
 void progress_queue_line(void);
 
-/* It joins its peers again. */
+/* Undoes progress_finish, when the process joins a process group again. */
 void progress_resume(void);
 
-/* Keeps the end of an uncaught exception's traceback, unless a report with a
- * verdict stands. */
+/* Records the end of an uncaught exception's traceback, unless the program has reported an error
+ * with a verdict since the last step. */
 void progress_raise(const char *traceback);
 
 void progress_report_error(struct page *page, const char *text, enum aimaster_verdict verdict);

@@ -1,10 +1,10 @@
-/* With Yama's ptrace_scope at 1, only a process's ancestors, and the one tracer
- * it names with that tracer's descendants, may trace it. Stacks are taken by
- * children of the agent, which are no ancestors, so the agent has to be named.
+/* With Yama's ptrace_scope at 1, a process may be traced only by its ancestors, and by the one
+ * process that it names with PR_SET_PTRACER and that one's descendants. Stacks are taken by
+ * children of the agent, which are no ancestors, so we have to name the agent.
  *
- * But MPI and UCX name "any process" in order to copy memory between ranks, a
- * second name replaces the first, and the name cannot be read back. So we watch
- * prctl, and leave the host's choice alone. */
+ * But MPI and UCX name "any process" in order to copy memory between ranks. A second call replaces
+ * the first, and the setting cannot be read back. So we interpose on prctl, and do nothing if the
+ * host has made a choice. */
 #include "ptracer.h"
 
 #include "interpose.h"

@@ -13,7 +13,8 @@
 
 enum {
     MAX_BACKOFF_MS = 300000,
-    /* An agent that kept the lease this long was not failing at its start. */
+    /* An agent that renewed the lease for this long did start properly, so the back-off is
+     * reset. */
     HEALTHY_AGENT_MS = 10000,
 };
 
@@ -115,12 +116,12 @@ static int attach_locked(const char *address, int32_t rank, int32_t world_size)
     if (is_new || self.handover_error) {
         hand_over(page);
     }
-    /* Only now, or what other threads wrote while the page moved would be lost. */
+    /* Other threads may use the page only now. What they wrote while it moved would be lost. */
     self.active = page;
     return self.handover_error;
 }
 
-/* What the slow path must give back to the calling thread. */
+/* What the slow path restores for the calling thread. */
 struct saved_thread_state {
     int saved_errno;
     int cancel_state;
@@ -169,7 +170,8 @@ void rank_attach(int32_t rank, int32_t world_size)
 void rank_shutdown(void)
 {
     rank_page_if_attached(); /* The last chance to replace a dead agent. */
-    /* Another thread's first call may be attaching, and would undo this. */
+    /* Under the lock, since another thread's first call may be attaching, which would undo the
+     * shutdown. */
     struct saved_thread_state saved = enter_slow_path();
     pthread_mutex_lock(&attach_mutex);
     struct page *page = self.active;

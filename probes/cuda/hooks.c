@@ -87,7 +87,8 @@ static __attribute__((noinline)) int observe(function *next, const word *args,
 #define HOOK(name, kind)                                                                           \
     VERSIONED_HOOK(name, PAGE_CUDA_##kind, 12) VERSIONED_HOOK(name, PAGE_CUDA_##kind, 13)
 
-/* nvcc 13 compiles <<<>>> to the first; the suffix is of --default-stream per-thread. */
+/* nvcc 13 compiles <<<>>> to __cudaLaunchKernel. The _ptsz forms are for --default-stream
+ * per-thread. */
 HOOK(__cudaLaunchKernel, LAUNCH)
 HOOK(__cudaLaunchKernel_ptsz, LAUNCH)
 HOOK(cudaLaunchKernel, LAUNCH)
@@ -102,7 +103,8 @@ HOOK(cudaStreamSynchronize, STREAM_SYNC)
 HOOK(cudaStreamSynchronize_ptsz, STREAM_SYNC)
 HOOK(cudaEventSynchronize, EVENT_SYNC)
 
-/* Where a watchdog thread, or a check after a library's call, meets an error. */
+/* These never wait, but they are where a watchdog thread, or a check after a library's call, sees
+ * an error. */
 HOOK(cudaEventQuery, QUERY)
 HOOK(cudaGetDeviceCount, QUERY)
 HOOK(cudaGetLastError, QUERY)

@@ -19,7 +19,8 @@ static __attribute__((cold, noinline)) void *find_and_cache(struct cuda_copies *
         struct cuda_copy *copy = &copies->callers[index];
         /* Code made at run time is in no library. */
         copy->start = segment.path ? segment.start : (uintptr_t)caller;
-        /* The last place serves all further callers, which must not search at every call. */
+        /* The last entry is used for all further callers, so that they do not search at every
+         * call. */
         bool serves_all = binding.is_global && index == CUDA_CALLERS - 1;
         copy->size = serves_all ? UINTPTR_MAX : MAX(segment.end - segment.start, 1);
         copy->function = function;

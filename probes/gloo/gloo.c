@@ -1,9 +1,9 @@
-/* gloo's functions, by their mangled names, which pin their parameters. A
- * version with other names never calls us.
+/* Hooks on gloo's functions, by their mangled names. A mangled name fixes the parameters' types, so
+ * a version of gloo with other parameters never calls us.
  *
- * gloo's objects are only keys here. The one word read from them is the first
- * of a collective's options, the pointer to its context; if a version moves
- * that, the word matches no key, and the call counts only towards the totals. */
+ * Pointers to gloo's objects are only used as keys. The one word that is read from an object is the
+ * first of a collective's options, which points to its context. If a version moves that pointer,
+ * the word matches no key, and the call counts only towards the totals. */
 #include "gloo.h"
 
 #include "worker/interpose.h"
@@ -78,7 +78,7 @@ static word on_collective(function *next, const word *args, const char *kind)
     return result;
 }
 
-/* A new context may have the address of a dead one, so it is always bound. */
+/* A new context may have the address of a freed one, so any earlier binding is always replaced. */
 static void bind_context(word context, word size)
 {
     const struct group *group = thread.new_group;

@@ -49,7 +49,7 @@ static int pass_waiting(function *next, const word *args)
     return error;
 }
 
-/* Attaches on the way in, because that is where a rank waits for the others. */
+/* Attaches before the real MPI_Init, because a rank waits in there for the others. */
 static int on_init(function *next, const word *args, const struct mpi_call *call)
 {
     (void)call;
@@ -117,7 +117,7 @@ static int on_call(function *next, const word *args, const struct mpi_call *call
     return error;
 }
 
-/* The handle may come back as another communicator's. */
+/* Unbinds the handle, which MPI may reuse for another communicator. */
 static int on_free(function *next, const word *args, const struct mpi_call *call)
 {
     if (mpi_is_counting() && args[call->comm]) {
@@ -156,8 +156,8 @@ static int on_completion(function *next, const word *args, const struct mpi_call
     return error;
 }
 
-/* Stands in for NAME_c with NAME, as the host would have called it. To call it
- * by name would cost every process a lookup, as it loads us. */
+/* For a library that lacks NAME_c: calls NAME, as the host would have done without our hook. It
+ * uses dlsym, because a direct call would add a symbol lookup to the start of every process. */
 static int pass_narrowed(_Atomic(void *) *narrow, const char *name, const word *args,
                          const struct mpi_call *call)
 {

@@ -14,7 +14,8 @@ enum {
     OPEN_MPI_PROC_NULL = -2,
 };
 
-/* Written before `counting` is set. PMPI_ names keep our calls from other tools. */
+/* Written before `counting` is set. We call the PMPI_ names, so that other tools do not see our
+ * calls. */
 static struct {
     bool has_int_handles;
     word world;
@@ -40,7 +41,7 @@ static bool is_mpich(const char *version)
     return false;
 }
 
-/* A program may hold the copy of a variable that the library itself then uses. */
+/* With a copy relocation, the variable that the library uses is the one in the program. */
 static word find_variable(const char *name)
 {
     void *address = dlsym(RTLD_DEFAULT, name);
@@ -53,7 +54,7 @@ static bool identify(void)
     char version[VERSION_TEXT_SIZE] = "";
     int size;
     Dl_info file;
-    /* libmpi_abi gives its maker's name, but has the handles of the MPI 5 standard. */
+    /* libmpi_abi reports its vendor's name, but has the handles of the MPI 5 standard. */
     if (!get_version || get_version(version, &size) != 0 || !dladdr((void *)get_version, &file) ||
         strstr(file.dli_fname, "libmpi_abi")) {
         return false;

@@ -1,5 +1,6 @@
-/* What the library lends to the profiler plugin, which is a file of its own: were its
- * symbols in the preload, they would stand in for those of the user's plugin. */
+/* The functions that the library gives to the profiler plugin. The plugin is a separate file,
+ * because if its symbols were in the preloaded library they would override those of the user's
+ * plugin. */
 #pragma once
 
 #include "worker/collective.h"

@@ -1,5 +1,5 @@
-/* NCCL's own functions: they offer it the plugin, and count enqueues where that has not
- * loaded. RCCL has the same. */
+/* Hooks on NCCL's functions, which RCCL has too. They make our profiler plugin available to NCCL,
+ * and count enqueued calls themselves if it does not load the plugin. */
 #include "bridge.h"
 #include "offer.h"
 
@@ -148,7 +148,8 @@ int ncclCommInitRankScalable(word *handle, int size, int member, int count, stru
     return finish_init(result, handle, ids, size, member);
 }
 
-/* Two getters, of the same NCCL as `next`, say what came of a split. */
+/* Asks the same copy of NCCL that `next` is in for the new communicator's size and our rank in
+ * it. */
 static void remember_child(const void *next, word handle, uint64_t id)
 {
     const char *path = interpose_segment_at(next).path;
@@ -161,8 +162,8 @@ static void remember_child(const void *next, word handle, uint64_t id)
     }
 }
 
-/* Every member of the parent takes part in every split. One that does not block has no
- * handle yet, and goes uncounted. */
+/* Every member of the parent takes part in every split, so all compute the same id. A non-blocking
+ * split has no handle yet when it returns, so its communicator is not counted. */
 INTERPOSE int ncclCommSplit(word handle, int color, int key, word *child, void *config);
 int ncclCommSplit(word handle, int color, int key, word *child, void *config)
 {
@@ -181,7 +182,7 @@ int ncclCommSplit(word handle, int color, int key, word *child, void *config)
 static __attribute__((noinline)) int call(function *next, const word *args, const char *kind,
                                           size_t at, bool has_peer)
 {
-    /* One of NCCL's functions may call another, which is the same call. */
+    /* One of NCCL's functions may call another, and that must be counted only once. */
     static _Thread_local bool inside;
     bool was_inside = inside;
     const struct group *group = was_inside ? NULL : look_up(args[at], 0).group;
@@ -200,7 +201,8 @@ static __attribute__((noinline)) int call(function *next, const word *args, cons
     return result;
 }
 
-/* Every parameter is an integer or a pointer. With no kind, the communicator ends. */
+/* Every parameter is an integer or a pointer. `kind` is NULL for a call that destroys the
+ * communicator. */
 #define HOOK(name, kind, at, has_peer)                                                             \
     INTERPOSE function name;                                                                       \
     int name(word a, word b, word c, word d, word e, word f, word g, word h, word i)               \

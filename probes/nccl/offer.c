@@ -1,6 +1,6 @@
-/* Unless NCCL_PROFILER_PLUGIN is set, NCCL opens "libnccl-profiler.so". That is our
- * plugin's SONAME, so once it is loaded it answers to the name. No variable changes,
- * and one that the user sets, whenever and wherever, still wins. */
+/* Unless NCCL_PROFILER_PLUGIN is set, NCCL opens "libnccl-profiler.so". That is our plugin's
+ * SONAME, so once we have loaded the plugin, NCCL's dlopen finds it. We change no variable, so one
+ * that the user sets, at any time and in any way, still wins. */
 #include "offer.h"
 
 #include <dlfcn.h>
@@ -13,8 +13,8 @@
 #include <string.h>
 #include <unistd.h>
 
-/* With no profiler plugin, NCCL takes the network plugin's profiler, if it has one.
- * The last can name either. */
+/* The plugins that ours could displace. With no profiler plugin, NCCL uses the network plugin's
+ * profiler, if it has one. An environment plugin can select either of those. */
 static const char *const plugin_files[] = {"libnccl-profiler.so", "libnccl-net.so",
                                            "libnccl-env.so"};
 static const char *const variables[] = {"NCCL_PROFILER_PLUGIN", "NCCL_NET_PLUGIN",

@@ -23,7 +23,7 @@ struct context {
     bool completions;
 };
 
-/* A handle holds its sort, then the slot's index, then the call's number. */
+/* A handle holds its kind in the low bits, then the slot's index, then the call's number. */
 enum handle_kind { HANDLE_PLAIN = 1, HANDLE_CAPTURED, HANDLE_CALL, HANDLE_CHANNEL };
 enum { INDEX_SHIFT = 3, NUMBER_SHIFT = 11 };
 _Static_assert(PAGE_COLLECTIVES == 1 << (NUMBER_SHIFT - INDEX_SHIFT), "any index is in range");
@@ -85,8 +85,8 @@ static uintptr_t count_call(const struct context *context, const char *kind, int
     return HANDLE_PLAIN;
 }
 
-/* A graph's replay shows as an event only on ranks that use the network. Version 4 does not
- * tell it from a call, but its sequence number stands still. */
+/* The replay of a CUDA graph causes an event only on ranks that use the network. In version 4 that
+ * event looks like a new call, but keeps its sequence number, so the count is taken from that. */
 static uintptr_t count_by_sequence(const struct context *context, const char *kind,
                                    uint64_t sequence)
 {
@@ -100,14 +100,14 @@ static uintptr_t count_by_sequence(const struct context *context, const char *ki
 static uintptr_t count_message(const struct context *context, uintptr_t parent,
                                const union nccl_event_detail *detail)
 {
-    bool uneven = parent == HANDLE_CAPTURED && !context->completions; /* as above */
+    bool uneven = parent == HANDLE_CAPTURED && !context->completions; /* see count_by_sequence */
     int peer = detail->message.peer;
     bool has_slot = !uneven && peer != context->member && context->size <= NCCL_MOST_PEERS;
     return count_call(context, has_slot ? kind_of(detail->message.function) : NULL, peer);
 }
 
-/* A call is in flight while any channel runs it. How many will is not told reliably,
- * so a late one takes back the end that an early one gave. */
+/* A call is in flight while any channel runs it. NCCL does not reliably say how many channels will,
+ * so a channel that starts late puts the call back in flight. */
 static void count_channel(uintptr_t handle, bool begins)
 {
     int index = (int)((handle >> INDEX_SHIFT) % PAGE_COLLECTIVES);
@@ -224,8 +224,9 @@ static const struct nccl_bridge *find_bridge(void)
     return get ? get() : NULL;
 }
 
-/* It never fails: that would unload the plugin under the other communicators. The mask
- * is the whole process's, so one that is not counted leaves it alone. */
+/* It never fails, since NCCL would then unload the plugin while other communicators use it. The
+ * event mask is shared by the whole process, so a communicator that is not counted leaves it
+ * unchanged. */
 static int init(void **out, int *mask, int enqueue_events, uint64_t id, int size, int member)
 {
     int saved_errno = errno;

@@ -15,7 +15,7 @@ enum nccl_event_type {
     NCCL_EVENT_MESSAGE_CALL = 1 << 10,
 };
 
-/* Each member is the start of NCCL's. */
+/* Each member declares only the first fields of NCCL's struct. */
 union nccl_event_detail {
     struct {
         uint64_t sequence;

@@ -1,5 +1,5 @@
-/* Gets the probes into a Python process, through the one door that is open
- * before the interpreter starts, and under `python -I` too: an audit hook. */
+/* Gets the probes into a Python process with an audit hook. That is the only hook that can be added
+ * before the interpreter starts, and it works under `python -I` too. */
 #include "imports.h"
 #include "startup.h"
 
@@ -14,9 +14,9 @@
 
 static SET_AT_LOAD bool started;
 
-/* Python allocates a record for the hook, and frees it as it ends. In between,
- * `-X dev` and PYTHONMALLOC=debug change the allocator, and the new one aborts
- * on a block that is not its own. So that block goes back to the first. */
+/* Python allocates a record for the hook, and frees it at exit. In between, `-X dev` and
+ * PYTHONMALLOC=debug change the allocator, and the new one aborts on a block that it did not
+ * allocate. So we have the first allocator free that block. */
 static SET_AT_LOAD void *hook_record;
 static SET_AT_LOAD struct py_allocator first_allocator;
 static SET_AT_LOAD struct py_allocator last_allocator;
@@ -64,7 +64,7 @@ static bool start_warm_restart(const char *event, py_object *event_args)
     return result != NULL;
 }
 
-/* -1 only for Ctrl-C, which is the host's. */
+/* Returns -1 only for Ctrl-C, whose exception must reach the host. */
 static int start(const char *event, py_object *args)
 {
     started = true;
@@ -77,7 +77,7 @@ static int start(const char *event, py_object *args)
         return -1;
     }
     if (!done && standby) {
-        _exit(1); /* it must not run the script beside the attempt */
+        _exit(1); /* a standby must not run the script while the attempt does */
     }
     py.PyErr_Clear();
     return 0;
@@ -89,7 +89,8 @@ static void report_uncaught(py_object *args)
     py.PyErr_Clear();
 }
 
-/* A connection for each request may come and go between two of the agent's looks. */
+/* Counted here, because a connection for one request may open and close between two of the agent's
+ * samples. */
 static void count_sent(py_object *args)
 {
     struct page *page = rank_page_at_end();
@@ -124,8 +125,8 @@ static int on_event(const char *event, py_object *args, void *data)
     return 0;
 }
 
-/* A running interpreter has loaded us for the C API. It has started its script
- * already, and this thread may not hold its lock. */
+/* The hook is not added if a running interpreter has loaded us for the C API: its script has
+ * already started, and this thread may not hold the GIL. */
 static __attribute__((constructor)) void watch_python(void)
 {
     int saved_errno = errno;

@@ -8,8 +8,8 @@
 
 SET_AT_LOAD struct cpython py;
 
-/* The loader leaves a weak symbol NULL at no cost. A failed dlsym would start
- * the heap and the locale's machinery, to word its error. */
+/* The loader leaves a weak symbol NULL at no cost. A failed dlsym would initialise the heap and the
+ * locale in every process, to format its error message. */
 extern __attribute__((weak)) int PySys_AddAuditHook(py_audit_hook *hook, void *data);
 
 bool cpython_is_host(void)
@@ -32,7 +32,7 @@ bool cpython_find(void)
     for (size_t i = 0; i < sizeof symbols / sizeof *symbols; i++) {
         void *address = dlsym(RTLD_DEFAULT, symbols[i].name);
         if (!address) {
-            dlerror(); /* Our failed lookup is not the host's to read. */
+            dlerror(); /* Or the host's next dlerror would see our failure. */
             return false;
         }
         memcpy((char *)&py + symbols[i].offset, &address, sizeof address);
@@ -45,7 +45,8 @@ py_object *cpython_module(const char *name)
     return py.PyDict_GetItemString(py.PyImport_GetModuleDict(), name);
 }
 
-/* As a built-in function keeps it: after its signature, which `inspect` reads. */
+/* The function's docstring in the form that a built-in stores it: after the signature, which
+ * `inspect` reads. */
 static py_object *whole_doc(py_object *function, const char *name)
 {
     py_object *signature = py.PyObject_GetAttrString(function, "__text_signature__");

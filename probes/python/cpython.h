@@ -82,7 +82,7 @@ bool cpython_find(void);
 /* A borrowed reference to a module that is loaded, or NULL. */
 py_object *cpython_module(const char *name);
 
-/* Puts `method` in place of the module's built-in function of that name, which goes to *real.
- * It passes for that one, by its name, module and documentation. A NULL module is left alone.
- * False with an exception. */
+/* Replaces the module's built-in function of that name with `method`, and stores the original in
+ * *real. The replacement has the original's name, module and documentation. A NULL module is left
+ * alone. Returns false with an exception set. */
 bool cpython_replace(py_object *module, struct py_method *method, py_object **real);

@@ -1,5 +1,5 @@
-/* Every Python process of a job pays for this, so it is in C: compiling even
- * startup.py takes a millisecond, and waits until a probe needs it. */
+/* This runs in every Python process of a job, so it is in C. Compiling even startup.py takes a
+ * millisecond, so that is put off until a probe needs it. */
 #include "imports.h"
 
 #include "native.h"
@@ -10,8 +10,8 @@
 
 #include <string.h>
 
-/* A module, and the file and function that are given it once it has run. Those with no
- * file are written in C. */
+/* Once `module` has been imported, it is passed to `function` of the embedded `file`. Probes with
+ * no file are written in C. */
 static const struct probe {
     const char *module, *file, *function;
 } probes[] = {
@@ -35,10 +35,12 @@ static const struct probe {
     {"threading", NULL, NULL},
 };
 
-/* A script imports something at once. A standby imports thousands of modules with no script. */
+/* We look for the script's frame only during the first few imports. A script imports something at
+ * once, while a standby imports thousands of modules before it has a script. */
 enum { FIRST_IMPORTS = 4 };
 
-/* Keeps a failure of ours from the host, but not Ctrl-C. */
+/* Clears an exception of ours, so that the host does not see it. Returns false for one that is no
+ * Exception, such as Ctrl-C's, which must reach the host. */
 static bool swallow_error(bool done)
 {
     if (!done && !py.PyErr_ExceptionMatches(*py.exception)) {
@@ -69,7 +71,8 @@ static bool install(const struct probe *probe)
     py_object *result = startup_call("install", args);
     py.Py_DecRef(args);
     py.Py_DecRef(result);
-    return result != NULL; /* it has guarded itself, and only a signal's exception is left */
+    /* install() catches its own errors, so this is false only for a signal handler's exception. */
+    return result != NULL;
 }
 
 static py_object *on_module_loaded(py_object *self, py_object *args)

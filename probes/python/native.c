@@ -161,7 +161,8 @@ static py_object *variable(py_object *module, py_object *args)
     return py.Py_BuildValue("y", item ? *item : NULL);
 }
 
-/* What a keeper does for its child, and a fork does not inherit. */
+/* Sets up a forked process as a keeper (the agent's process for each instance) sets up its child. A
+ * fork inherits none of this. */
 static py_object *become_instance(py_object *module, py_object *args)
 {
     (void)module;
@@ -197,7 +198,7 @@ static py_object *counted(py_object *module, py_object *args)
     return py.Py_BuildValue("K", steps_counted);
 }
 
-/* It runs with cold caches at every training step, so it has nothing to unpack. */
+/* This runs with cold caches at every training step, so it is METH_O and parses no arguments. */
 static py_object *count_step(py_object *module, py_object *optimizer)
 {
     (void)module;

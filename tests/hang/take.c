@@ -1,4 +1,4 @@
-/* Takes and judges stacks as the agent would, for test_stacks.py.
+/* Takes stacks and diagnoses a hang as the agent would, for test_stacks.py.
  *
  * take TIMEOUT_MS SUBJECT...: a subject is [r|s]PID[,CHILD...], where r makes
  * it a rank and s a rank that has stepped. The timeout `cancel` cancels at once. */

@@ -16,7 +16,7 @@
 #define WAITS " all_reduce=413/412 "
 #define LAGS " all_reduce=412/412 "
 
-TestSuite(judge, .timeout = 120);
+TestSuite(rules, .timeout = 120);
 
 static char *judge_evidence(const struct evidence *evidence, enum hang_kind kind, bool in_words)
 {
@@ -67,7 +67,7 @@ static void says(const char *text, const char *expected)
     expect(HANG_NO_PROGRESS, text, true, expected);
 }
 
-Test(judge, a_stuck_rank)
+Test(rules, a_stuck_rank)
 {
     says(WAITS IN("all_reduce") ";" LAGS FEED ";" WAITS IN("all_reduce") ";" WAITS IN("all_reduce"),
          "worker-1 (rank 1, node-b) has not entered all_reduce #413; 3 ranks wait for it\n"
@@ -78,7 +78,7 @@ Test(judge, a_stuck_rank)
     blames("all_reduce=414/412;" WAITS ";" LAGS, "stuck_rank 2");
 }
 
-Test(judge, a_rank_that_waits_for_the_culprit_is_innocent)
+Test(rules, a_rank_that_waits_for_the_culprit_is_innocent)
 {
     blames("all_reduce@1=5/4; member@1 all_reduce@1=4/4 all_gather@2=3/2; all_gather@2=2/2",
            "stuck_rank 2");
@@ -91,31 +91,31 @@ Test(judge, a_rank_that_waits_for_the_culprit_is_innocent)
     blames("all_reduce@1=5/4; all_reduce@1=4/4; all_reduce@2=9/9", "stuck_rank 1");
 }
 
-Test(judge, an_asynchronous_call_does_not_excuse_a_stuck_rank)
+Test(rules, an_asynchronous_call_does_not_excuse_a_stuck_rank)
 {
     blames("member@0 recv>1=1/0" LAGS FEED NATIVE ";" WAITS IN("all_reduce"), "stuck_rank 0");
 }
 
-Test(judge, a_request_that_was_never_waited_for)
+Test(rules, a_request_that_was_never_waited_for)
 {
     blames("send>1=1/0" LAGS FEED NATIVE "; recv>0=1/1" WAITS, "stuck_rank 0");
     blames("send>1=1/0" LAGS FEED NATIVE "; exited recv>0=1/1 all_reduce=413/413;" WAITS,
            "stuck_rank 0");
 }
 
-Test(judge, a_receive_from_anyone)
+Test(rules, a_receive_from_anyone)
 {
     blames("recv=5/5 recv>1=1/0; send>0=5/5", "stuck_rank 1");
     blames("recv=6/5; send>0=6/5", "unknown");
 }
 
-Test(judge, a_rank_in_another_kind_of_wait)
+Test(rules, a_rank_in_another_kind_of_wait)
 {
     blames(WAITS ";" WAITS ";" LAGS IN("new_group"), "stuck_rank 2");
     blames(WAITS ";" LAGS IN("new_group") ";" LAGS IN("new_group"), "unknown");
 }
 
-Test(judge, a_stopped_rank)
+Test(rules, a_stopped_rank)
 {
     says(WAITS ";" WAITS "stopped",
          "worker-1 (rank 1, node-b) is stopped by a signal or a debugger, in all_reduce #413; "
@@ -129,7 +129,7 @@ Test(judge, a_stopped_rank)
     blames(FEED ";" FEED "; instance:evaluator-0 serving stopped", "unknown");
 }
 
-Test(judge, a_stalled_network_has_no_culprit)
+Test(rules, a_stalled_network_has_no_culprit)
 {
     blames(WAITS ";" WAITS ";" WAITS, "unknown");
     blames("all_reduce=413/413 barrier=1/0" IN("barrier") ";" WAITS IN("all_reduce") ";" WAITS IN(
@@ -138,7 +138,7 @@ Test(judge, a_stalled_network_has_no_culprit)
     blames(WAITS ";" WAITS "D;" WAITS, "stuck_rank 1");
 }
 
-Test(judge, a_skipped_collective)
+Test(rules, a_skipped_collective)
 {
     says(LAGS "barrier=1/0;" WAITS ";" LAGS "barrier=1/0",
          "worker-1 (rank 1, node-b) is in all_reduce #413, unlike the other ranks; "
@@ -157,7 +157,7 @@ Test(judge, a_skipped_collective)
     blames(IN("recv") ";" IN("send") ";" IN("recv"), "unknown");
 }
 
-Test(judge, commands_that_never_attach_go_by_name_and_by_what_they_called)
+Test(rules, commands_that_never_attach_go_by_name_and_by_what_they_called)
 {
     says("unattached env:0 c:libc.so.6:0xcf503 c:libc.so.6:nanosleep c:sleep:0x64ae;"
          "unattached env:1 c:libc.so.6:0xcf503 c:libc.so.6:nanosleep c:sleep:0x64ae",
@@ -169,7 +169,7 @@ Test(judge, commands_that_never_attach_go_by_name_and_by_what_they_called)
 #define PAST_BROADCAST "broadcast=12/12 all_reduce=4/3;"
 #define IN_BARRIER "broadcast=11/11 all_reduce=3/3 barrier=1/0"
 
-Test(judge, ranks_that_got_through_a_broadcast_side_with_those_still_in_it)
+Test(rules, ranks_that_got_through_a_broadcast_side_with_those_still_in_it)
 {
     blames(IN_BROADCAST PAST_BROADCAST PAST_BROADCAST IN_BARRIER, "collective_mismatch 3");
     blames(IN_BROADCAST PAST_BROADCAST PAST_BROADCAST PAST_BROADCAST IN_BARRIER,
@@ -177,14 +177,14 @@ Test(judge, ranks_that_got_through_a_broadcast_side_with_those_still_in_it)
     blames(IN_BROADCAST PAST_BROADCAST IN_BARRIER ";" IN_BARRIER, "collective_mismatch");
 }
 
-Test(judge, only_the_cycle_votes)
+Test(rules, only_the_cycle_votes)
 {
     blames("member@0 all_reduce@1=5/4; member@0 all_reduce@1=5/4; all_reduce@1=4/4 barrier=1/0;"
            "barrier=1/0; barrier=1/0; barrier=1/0",
            "collective_mismatch 2");
 }
 
-Test(judge, uneven_inputs)
+Test(rules, uneven_inputs)
 {
     expect(HANG_ONLY_VICTIMS, "exited all_reduce=3/3; victim all_reduce=4/3", true,
            "worker-0 (rank 0, node-b) finished while others still communicated, "
@@ -198,7 +198,7 @@ Test(judge, uneven_inputs)
     blames("exited all_reduce=413/413;" WAITS ";" WAITS, "unknown");
 }
 
-Test(judge, the_frameworks_timeout_came_first)
+Test(rules, the_frameworks_timeout_came_first)
 {
     expect(HANG_ONLY_VICTIMS, "victim" WAITS ";" LAGS "; victim" WAITS, false, "stuck_rank 1");
     expect(HANG_ONLY_VICTIMS, "victim;" FEED ";" CUDA, false, "stuck_rank 1");
@@ -211,7 +211,7 @@ Test(judge, the_frameworks_timeout_came_first)
 #define FORKED                                                                                     \
     " py:/usr/lib/python3.11/multiprocessing/process.py:314:_bootstrap py:/job/train.py:9:main "
 
-Test(judge, a_loader_deadlock)
+Test(rules, a_loader_deadlock)
 {
     says(WAITS ";" LAGS TORCH "utils/data/dataloader.py:9:_get_data py:/job/train.py:9:main"
                " child:idle" TORCH "utils/data/_utils/worker.py:9:_worker_loop" FORKED
@@ -223,7 +223,7 @@ Test(judge, a_loader_deadlock)
     blames(CUDA ";" TORCH "utils/data/dataloader.py:9:_get_data", "loader_stuck 1");
 }
 
-Test(judge, a_hang_at_exit)
+Test(rules, a_hang_at_exit)
 {
     const char *const cases[] = {
         WAITS IN("destroy_process_group") "; finished" LAGS,
@@ -240,7 +240,7 @@ Test(judge, a_hang_at_exit)
     expect(HANG_AT_EXIT, "exited; ; ", false, "unknown");
 }
 
-Test(judge, stuck_before_the_first_step)
+Test(rules, stuck_before_the_first_step)
 {
     says("fresh" JOINING "; unattached name:sh env:1 child:python env:1 line:registered" FEED,
          "worker-1 (rank 1, node-b) never got going: it has not joined the job; "
@@ -256,7 +256,7 @@ Test(judge, stuck_before_the_first_step)
 
 #define TORCHRUN "unattached instance:a name:pt_elastic env:0 "
 
-Test(judge, a_launcher_is_never_the_culprit)
+Test(rules, a_launcher_is_never_the_culprit)
 {
     blames("instance:a world:2;instance:a;" TORCHRUN "child:python env:1" FEED, "unknown");
     blames("instance:a rank:1 world:2 fresh" JOINING ";" TORCHRUN "child:python env:0" FEED
@@ -264,7 +264,7 @@ Test(judge, a_launcher_is_never_the_culprit)
            "stuck_at_start 0");
 }
 
-Test(judge, stacks_alone)
+Test(rules, stacks_alone)
 {
     blames(CUDA ";" FEED ";" CUDA, "stuck_rank 1");
     blames(AT("a.py:1:poll") ";" FEED ";" AT("a.py:2:poll"), "stuck_rank 1");
@@ -274,7 +274,7 @@ Test(judge, stacks_alone)
     blames(FEED ";" FEED "; problem:forbidden", "unknown");
 }
 
-Test(judge, too_little_to_tell)
+Test(rules, too_little_to_tell)
 {
     says("unattached c:sleep:0x2a; unattached c:sleep:0x2a",
          "the evidence names no culprit\n"
@@ -303,7 +303,7 @@ static bool same_fingerprint(const char *a, const char *b)
     return strcmp(prints[0], prints[1]) == 0;
 }
 
-Test(judge, fingerprints)
+Test(rules, fingerprints)
 {
     cr_expect(
         same_fingerprint(FEED, "py:/usr/lib/python3.11/os.py:1:f py:/b/feed.py:53:__getitem__"));
@@ -364,7 +364,7 @@ static void simulate(unsigned *seed, int rows, int columns)
     evidence_free(&evidence);
 }
 
-Test(judge, random_stalls_in_overlapping_groups)
+Test(rules, random_stalls_in_overlapping_groups)
 {
     unsigned seed = 1;
     for (int i = 0; i < 2000; i++) {
@@ -372,13 +372,13 @@ Test(judge, random_stalls_in_overlapping_groups)
     }
 }
 
-Test(judge, a_hundred_thousand_ranks)
+Test(rules, a_hundred_thousand_ranks)
 {
     unsigned seed = 2;
     simulate(&seed, 250, 400);
 }
 
-Test(judge, a_ring_of_a_hundred_thousand)
+Test(rules, a_ring_of_a_hundred_thousand)
 {
     enum { SIZE = 100000 };
     struct evidence evidence = {0};
@@ -402,7 +402,7 @@ Test(judge, a_ring_of_a_hundred_thousand)
 #define ON_DEVICE(counts, member) " member@7 all_reduce@7=" counts " nccl:" #member " "
 #define BLOCKED " blocked:cudaStreamSynchronize "
 
-Test(judge, nccl_enqueues_name_a_host_that_fell_behind)
+Test(rules, nccl_enqueues_name_a_host_that_fell_behind)
 {
     says(ENQUEUED(12, 0) BLOCKED ";" ENQUEUED(8, 1) FEED ";" ENQUEUED(9, 2) BLOCKED,
          "worker-1 (rank 1, node-b) has not entered all_reduce #9; 2 ranks wait for it\n"
@@ -416,7 +416,7 @@ Test(judge, nccl_enqueues_name_a_host_that_fell_behind)
            "stuck_rank 2");
 }
 
-Test(judge, nccl_enqueues_do_not_blame_a_rank_that_waits_for_its_gpu)
+Test(rules, nccl_enqueues_do_not_blame_a_rank_that_waits_for_its_gpu)
 {
     blames(ENQUEUED(12, 0) BLOCKED ";" ENQUEUED(8, 1) BLOCKED ";" ENQUEUED(12, 2) BLOCKED,
            "unknown");
@@ -426,7 +426,7 @@ Test(judge, nccl_enqueues_do_not_blame_a_rank_that_waits_for_its_gpu)
     blames(ENQUEUED(9, 0) CUDA ";" ENQUEUED(8, 1) BLOCKED NATIVE FEED, "stuck_rank 1");
 }
 
-Test(judge, nccl_completions_name_a_gpu_that_fell_behind)
+Test(rules, nccl_completions_name_a_gpu_that_fell_behind)
 {
     says(ON_DEVICE("9/8", 0) BLOCKED ";" ON_DEVICE("8/8", 1) BLOCKED,
          "worker-1 (rank 1, node-b) is waiting for its own GPU, which has not begun all_reduce #9; "
@@ -436,7 +436,7 @@ Test(judge, nccl_completions_name_a_gpu_that_fell_behind)
     blames(ON_DEVICE("9/8", 0) BLOCKED ";" ON_DEVICE("9/8", 1) BLOCKED, "unknown");
 }
 
-Test(judge, nccl_peers_are_numbered_within_their_communicator)
+Test(rules, nccl_peers_are_numbered_within_their_communicator)
 {
     says("member@7 recv@7>0=5/5 enqueued:1; exited; member@7 send@7>1=4/4 enqueued:0",
          "worker-2 (rank 2, node-b) has not entered send #5 to rank 0; 1 rank waits for it\n"
@@ -446,7 +446,7 @@ Test(judge, nccl_peers_are_numbered_within_their_communicator)
     blames("member@7 recv@7>9=5/5 enqueued:1; member@7 enqueued:0", "unknown");
 }
 
-Test(judge, a_dead_cuda_context_names_its_rank)
+Test(rules, a_dead_cuda_context_names_its_rank)
 {
     says(ENQUEUED(8, 0) "error:226" BLOCKED ";" ENQUEUED(8, 1) "error:719",
          "worker-1 (rank 1, node-b) has lost its CUDA context; 1 rank waits for it\n"

@@ -5,7 +5,8 @@
 
 #include "diagnosis/hang/waits.h"
 
-/* One subject's counter. Sorted, those of one member of one communicator are a run. */
+/* One subject's counter. Sorting puts the counters of one communicator and kind next to each
+ * other. */
 struct counter_entry {
     struct evidence_collective *counter;
     int32_t number; /* of its peer in the communicator, or -1 */
@@ -55,7 +56,8 @@ static void resolve_message(struct counter_entries all, const struct counter_ent
     }
 }
 
-/* `run` has one kind of call. A member with no such counter, and room for it, has made none. */
+/* `run` holds the members' counters for one kind of call. A member that lacks the counter, though
+ * its page had room for one, has made no such call. */
 static void resolve_calls(struct counter_entries run, size_t members_with_room)
 {
     uint64_t least = UINT64_MAX;

@@ -44,7 +44,7 @@ bool cuda_error_is_hardware(uint32_t code)
 char *cuda_describe(const struct evidence_cuda *cuda)
 {
     const struct cuda_error *fatal = cuda_error_find(cuda->error);
-    /* A program for the CPU, too, asks for a GPU and gets an error. */
+    /* A program that runs on the CPU may also ask for a GPU and get an error. */
     if (!cuda->launches && !fatal && !*evidence_text(cuda->call)) {
         return NULL;
     }

@@ -7,7 +7,7 @@ enum cuda_cause {
     CUDA_CAUSE_PROGRAM,  /* most likely */
     CUDA_CAUSE_EITHER,   /* the program or its GPU */
     CUDA_CAUSE_HARDWARE, /* beyond doubt */
-    CUDA_CAUSE_PEER,     /* it may be an echo of another GPU's fault */
+    CUDA_CAUSE_PEER,     /* it may only result from another GPU's fault */
 };
 
 /* An error that kills the context: every later call fails with it. */
@@ -17,13 +17,13 @@ struct cuda_error {
     const char *text; /* as cudaGetErrorString has it */
 };
 
-/* The most telling comes first, and the last has the code 0. */
+/* Those that say most about the cause come first. The last row has the code 0. */
 extern const struct cuda_error cuda_fatal_errors[];
 
 /* NULL for an error that a program can survive. */
 const struct cuda_error *cuda_error_find(uint32_t code);
 
-/* Whether it is fatal, and no echo. */
+/* Whether it is fatal, and not the result of another GPU's fault. */
 bool cuda_error_is_own(uint32_t code);
 bool cuda_error_is_hardware(uint32_t code);
 

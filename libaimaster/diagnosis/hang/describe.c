@@ -165,7 +165,7 @@ static void add_culprit(const struct suspect *culprit, struct hang_diagnosis *ou
     if (*evidence_text(subject->section)) {
         ARRAY_PUSH(out->details, alloc_printf("  in the section \"%s\"", subject->section));
     }
-    /* An error there may be that of a thread which it now waits for. */
+    /* An error in the last line may be that of a thread which the rank now waits for. */
     const char *last_line = evidence_text(subject->last_line);
     if (subject->stepped ? strstr(last_line, "Error") != NULL : *last_line != '\0') {
         ARRAY_PUSH(out->details, alloc_printf("  its last output: %.200s", last_line));
@@ -194,7 +194,7 @@ static void add_culprits(const struct hang_analysis *analysis)
     }
 }
 
-/* Equal for bystanders of whom there is the same to say. */
+/* Equal for ranks that are no culprits and can share one line of the details. */
 static uint64_t bystander_key(const struct suspect *suspect)
 {
     const struct evidence_collective *call = suspect->call;
@@ -228,7 +228,7 @@ static void add_bystander_group(const struct suspect *sample, struct names *name
                sample->process ? task_state_name(sample->process->state) : "silent");
     }
     free(call);
-    /* Where an interpreter has got to in its shutdown says nothing. */
+    /* A native frame in the shutdown of a finished rank tells the user nothing. */
     if (frame && (frame->line > 0 || state == SUBJECT_ALIVE)) {
         append(&text, ", at ");
         add_frame(out, text, frame);
@@ -280,8 +280,8 @@ static bool is_in_barrier(const struct suspect *suspect)
     return kind && (strcmp(kind, "barrier") == 0 || strcmp(kind, "MPI_Barrier") == 0);
 }
 
-/* A rank that is out of inputs and in a last barrier has the very counters of
- * one that skipped a call, so both readings are given. */
+/* A rank that has run out of inputs and is in a last barrier has the same counters as one that
+ * skipped a call, so the message names both possibilities. */
 static char *explain_mismatch(const struct suspects *suspects)
 {
     struct names early = {0};

@@ -4,14 +4,14 @@
 
 #include "base/text.h"
 
-/* A frame matches if its file and its function hold these. */
+/* A frame matches if its file's name and its function's name contain these texts. */
 struct frame_pattern {
     const char *file;
     const char *function;
     enum activity activity;
 };
 
-/* For any Python frame inside the user's innermost. */
+/* Matched against the Python frames that the user's innermost frame has called. */
 static const struct frame_pattern python_callers[] = {
     {"torch/distributed/", "destroy_process_group", ACTIVITY_LEAVING},
     {"horovod/", "shutdown", ACTIVITY_LEAVING},
@@ -23,7 +23,8 @@ static const struct frame_pattern python_callers[] = {
     {"torch/distributed/", "_store_based_barrier", ACTIVITY_WAITING},
 };
 
-/* For the innermost Python frame only: further out, these wrap the whole model. */
+/* Matched against the innermost Python frame only: further out, these files wrap the whole
+ * model. */
 static const struct frame_pattern python_leaves[] = {
     {"torch/distributed/distributed_c10d.py", "", ACTIVITY_WAITING},
     {"torch/distributed/rendezvous.py", "", ACTIVITY_WAITING},
@@ -44,7 +45,7 @@ static const struct frame_pattern python_leaves[] = {
     {"torch/autograd/", "", ACTIVITY_UNKNOWN},
 };
 
-/* For any native frame inside the innermost Python frame. The first row wins. */
+/* Matched against the native frames inside the innermost Python frame. The first row wins. */
 static const struct frame_pattern native_patterns[] = {
     {"", "MPI_Finalize", ACTIVITY_LEAVING},
     {"", "ompi_mpi_finalize", ACTIVITY_LEAVING},
@@ -86,7 +87,8 @@ static const struct frame_pattern step_frames[] = {
     {"", "training_step", 0},
 };
 
-/* But a save, an evaluation or a compilation may be inside one of those, or around it. */
+/* A save, an evaluation or a compilation may call one of the step frames, or be called by one. With
+ * one of these frames on the stack, the rank is not in an ordinary step. */
 static const struct frame_pattern pause_frames[] = {
     {"", "save", 0},
     {"", "_checkpoint", 0},
@@ -200,8 +202,8 @@ static const struct evidence_thread *main_thread(const struct evidence_process *
     return process && process->threads.count ? process->threads.items : &none;
 }
 
-/* The user's frame in a thread that feeds the model. Once its buffer is full,
- * a feeder that is well waits outside the user's code. */
+/* The user's frame in a thread that feeds data to the model, or NULL. A healthy feeder whose buffer
+ * is full waits outside the user's code, so one that is inside it is holding training up. */
 static const struct evidence_frame *feeder_location(const struct evidence_process *process)
 {
     static const struct frame_pattern feeders[] = {
@@ -301,7 +303,7 @@ static const struct evidence_frame *exact_location(const struct evidence_process
     struct evidence_stack native = main_thread(process)->native;
     size_t depth = frames_before_interpreter(&native);
     if (depth < native.count) {
-        /* All that is known of Python code is what it called. */
+        /* There are no Python frames, so the location is the native code that Python called. */
         size_t wait = frames_inside_wait(&native);
         return wait ? &native.items[wait] : native.items;
     }
@@ -314,7 +316,8 @@ static bool is_offset(const struct evidence_frame *frame)
     return strncmp(evidence_text(frame->function), "0x", 2) == 0;
 }
 
-/* An offset in a stripped program tells a person nothing; what it called does. */
+/* An offset in a stripped program tells a person nothing, so the function that it called is
+ * given. */
 const struct evidence_frame *frames_location(const struct evidence_process *process)
 {
     const struct evidence_frame *frame = exact_location(process);
@@ -352,11 +355,13 @@ uint64_t frames_place(const struct evidence_process *process)
     const struct evidence_frame *frame = innermost(&thread->steady, is_users);
     frame = frame ? frame : innermost(&thread->steady, is_beyond_frameworks);
     frame = frame ? frame : python_location(process);
-    /* Native code that runs is somewhere else at every look. */
+    /* Running native code is in a different function at every sample, so it has no stable
+     * location. */
     if (!frame && thread->state != TASK_RUNNING) {
         frame = exact_location(process);
     }
-    /* No line, as a loop has several; no directory, as each node may have its own. */
+    /* The line is left out because a loop spans several, and the directory because each node may
+     * have its own. */
     const char *file = frame ? base_name(frame->file) : "";
     const char *function = frame ? evidence_text(frame->function) : "";
     return text_hash(text_hash(TEXT_HASH_START, file, strlen(file) + 1), function,

@@ -4,7 +4,7 @@
 #include "diagnosis/evidence.h"
 
 enum activity {
-    ACTIVITY_UNKNOWN, /* no stack, or one that could mean either */
+    ACTIVITY_UNKNOWN, /* no stack, or one that may or may not be communicating */
     ACTIVITY_OTHER,   /* not communicating, as far as we can tell */
     ACTIVITY_LOADING, /* in a data loader */
     ACTIVITY_WAITING, /* for other ranks, or for a device that may be */
@@ -22,7 +22,7 @@ bool frames_is_in_step(const struct evidence_process *process);
  * leaves before all have entered: "all_reduce", "barrier". Else NULL. */
 const char *frames_collective(const struct evidence_process *process);
 
-/* The innermost frame of the user's code, or failing that the most telling one. */
+/* The innermost frame of the user's code, or else the frame that says most about where it is. */
 const struct evidence_frame *frames_location(const struct evidence_process *process);
 
 /* Like frames_location, but NULL for a child that only waits for work. What a

@@ -1,4 +1,5 @@
-/* Whose fault a hang is. No I/O, and time near-linear in the evidence. */
+/* Finds the ranks that caused a hang. It does no I/O, and takes time near-linear in the
+ * evidence. */
 #pragma once
 
 #include "diagnosis/evidence.h"

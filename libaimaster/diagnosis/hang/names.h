@@ -1,11 +1,12 @@
-/* How ranks and instances are called in text. Each returns a new string. */
+/* How ranks and instances are named in messages. Each function that returns text returns a new
+ * string. */
 #pragma once
 
 #include "diagnosis/evidence.h"
 
 struct name {
     const struct evidence_subject *subject;
-    int32_t rank; /* -1: it goes by its instance */
+    int32_t rank; /* -1: it is named by its instance */
 };
 
 struct names {

@@ -26,7 +26,8 @@ static bool has_reached(const struct suspect *suspect, const struct evidence_col
     return entered_like(suspect, call) > (int64_t)call->left;
 }
 
-/* The members of the cycle that are in or past a call; 0 unless it is for them all. */
+/* How many ranks of the cycle are in or past a call; 0 unless all of them are in the call's
+ * group. */
 static size_t count_reached(const struct suspects *suspects, const struct evidence_collective *call)
 {
     size_t total = 0;

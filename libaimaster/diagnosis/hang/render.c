@@ -38,8 +38,8 @@ static bool is_runtime(const struct evidence_frame *frame)
     return strstr(file, "libc.so") || strstr(file, "libpthread") || strstr(file, "libstdc++");
 }
 
-/* A pool's thread sleeps a few frames from where it started, and not on a lock
- * or a peer. */
+/* An idle thread of a pool sleeps a few frames from where it started, and not on a lock or a
+ * peer. */
 static bool is_idle(const struct evidence_thread *thread)
 {
     size_t depth = 0;
@@ -54,8 +54,8 @@ static bool is_idle(const struct evidence_thread *thread)
            (thread->state == TASK_SLEEPING || thread->state == TASK_STOPPED);
 }
 
-/* Leaves out what differs from one instant to the next, or ranks that poll
- * inside the same call would each look odd. */
+/* The key by which threads are grouped. It leaves out what differs from one instant to the next, or
+ * ranks that poll inside the same call would each get a group of their own. */
 static uint64_t thread_key(const struct evidence_thread *thread)
 {
     struct evidence_thread plain = *thread;

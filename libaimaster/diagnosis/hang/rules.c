@@ -25,7 +25,7 @@ static enum hang_cause blame(struct suspects *suspects, test *passes, enum hang_
     return count(suspects, passes) ? cause : HANG_CAUSE_NONE;
 }
 
-/* The key that more than half of those who pass have, or 0. */
+/* The key that more than half of the suspects that pass the test have, or 0. */
 static uint64_t majority(const struct suspects *suspects, test *passes, key *key_of)
 {
     uint64_t leader = 0;
@@ -130,7 +130,7 @@ static bool is_held_up_leaving(const struct suspect *suspect)
     return suspect->held_up && suspect_is_done(suspect);
 }
 
-/* Those who are waited for, and do not wait themselves. */
+/* Blames the ranks that others wait for, and that do not wait themselves. */
 static enum hang_cause by_counters(struct suspects *suspects)
 {
     size_t held_up = count(suspects, is_held_up);
@@ -169,7 +169,7 @@ static bool is_elsewhere(const struct suspect *suspect)
     return suspect->activity == ACTIVITY_OTHER || suspect->activity == ACTIVITY_LOADING;
 }
 
-/* Its call is asynchronous. */
+/* It has a call in flight, but its stack shows other work, so the call is asynchronous. */
 static bool in_cycle_but_elsewhere(const struct suspect *suspect)
 {
     return suspect->in_cycle && suspect_is_surely_elsewhere(suspect);
@@ -214,7 +214,7 @@ static bool is_busy_rank(const struct suspect *suspect)
 
 static enum hang_cause by_start(struct suspects *suspects)
 {
-    /* If some ranks wait and another does not, the stacks know better. */
+    /* If some ranks wait and an attached one does not, by_stacks has the better evidence. */
     bool rank_is_stuck = count(suspects, waits) && count(suspects, is_busy_rank);
     if (!count(suspects, has_attached) || rank_is_stuck) {
         return HANG_CAUSE_NONE;
@@ -233,8 +233,8 @@ static bool in_one_place(const struct suspects *suspects, test *passes)
     return common && count_minority(suspects, passes, place_of, common) == 0;
 }
 
-/* Ranks that seem not to wait may do so in a way that we do not know. That is
- * the likelier reading if they are the most, or are in several places. */
+/* Blames the ranks whose stacks do not wait. But they may be waiting in a way that we do not
+ * recognise, which is likelier if they are the majority or are in several different functions. */
 static enum hang_cause by_stacks(struct suspects *suspects)
 {
     test *busy = count(suspects, is_busy_rank) ? is_busy_rank : is_busy;
@@ -267,7 +267,8 @@ static bool is_victim(const struct suspect *suspect)
     return suspect->subject->state == SUBJECT_VICTIM;
 }
 
-/* All others died waiting, so it needs no stack to say for whom. */
+/* If all other ranks failed while waiting, the one that is left is the culprit, even with no
+ * stack. */
 static enum hang_cause by_last_survivor(struct suspects *suspects)
 {
     bool sole = count(suspects, is_silent) == 1 && !suspects->unseen &&
@@ -286,7 +287,8 @@ static bool is_slow_to_exit(const struct suspect *suspect)
     return remains(suspect) && !suspect_is_waiting(suspect);
 }
 
-/* Some have finished: the rest either lack them, or are late by themselves. */
+/* Some ranks have finished. The others either still wait for them, or are late for reasons of their
+ * own. */
 static enum hang_cause by_end(struct suspects *suspects)
 {
     size_t done = count(suspects, is_done);
@@ -333,15 +335,16 @@ static bool has_call(const struct suspect *suspect)
     return suspect->call != NULL;
 }
 
-/* Enqueues prove nothing here: when all wait in one call, some have run further ahead of it. */
+/* Counts of enqueued calls are no evidence here: even when all ranks wait in one call, some have
+ * enqueued more calls after it than others. */
 static bool waits_unseen_by_counters(const struct suspect *suspect)
 {
     return suspect->missed && !suspect->missed->enqueues && !suspect->call &&
            suspect->subject->state == SUBJECT_ALIVE;
 }
 
-/* All wait, and the few that are missed do so outside any collective: in
- * new_group, say, or for their own device. */
+/* All ranks wait, but a few have not entered the others' collective and wait elsewhere: in
+ * new_group, say, or for their own GPU. */
 static enum hang_cause by_other_wait(struct suspects *suspects)
 {
     bool few = count(suspects, waits_unseen_by_counters) < count(suspects, is_held_up);

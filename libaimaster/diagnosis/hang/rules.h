@@ -1,4 +1,4 @@
-/* The rules that pick the culprits. finding.c puts their ruling into words. */
+/* The rules that choose the culprits of a hang. describe.c puts the result into words. */
 #pragma once
 
 #include "diagnosis/hang/suspects.h"
@@ -6,7 +6,7 @@
 enum hang_cause {
     HANG_CAUSE_NONE,
     HANG_CAUSE_STOPPED,
-    HANG_CAUSE_DEAD_CONTEXT,   /* CUDA has given it an error that nothing cures */
+    HANG_CAUSE_DEAD_CONTEXT,   /* CUDA has given it an error that kills its context */
     HANG_CAUSE_DEVICE_BEHIND,  /* waits for its own GPU, which has not begun what others' are in */
     HANG_CAUSE_MISSED_CALL,    /* has not entered what others are in */
     HANG_CAUSE_UNJOINED_CALL,  /* is leaving, with a call in flight that nobody joined */
@@ -21,5 +21,5 @@ enum hang_cause {
     HANG_CAUSE_ALONE,
 };
 
-/* Marks the culprits among suspects whose waits have been traced. */
+/* Sets `culprit` on the suspects. Call waits_trace first. */
 enum hang_cause rules_apply(struct suspects *suspects);

@@ -13,7 +13,8 @@ static bool waits_for_gpu(const struct suspect *suspect)
            (*evidence_text(cuda->call) || suspect->activity == ACTIVITY_WAITING);
 }
 
-/* One that is gone, or waits for a rank that has not come, cannot end the silence by itself. */
+/* A rank that is gone, or that waits for a rank which has not arrived, cannot make progress by
+ * itself. */
 static enum stall classify_rank(const struct suspect *suspect)
 {
     const struct evidence_subject *subject = suspect->subject;

@@ -18,7 +18,7 @@ static int32_t launcher_rank(const struct evidence_process *process)
     return end == text || *end || rank < 0 || rank > INT32_MAX ? -1 : (int32_t)rank;
 }
 
-/* Below any shell or launcher, and Python before its helpers. */
+/* The process that trains: no shell or launcher, and one that runs Python if there is one. */
 static const struct evidence_process *find_trainer(const struct evidence_subject *subject)
 {
     const struct evidence_process *found = NULL;
@@ -37,7 +37,8 @@ static const struct evidence_process *find_trainer(const struct evidence_subject
 static void add(struct suspects *suspects, const struct evidence_subject *subject,
                 const struct evidence_process *process, int32_t rank)
 {
-    /* A stack that shows otherwise wins: the blocked thread may be a helper. */
+    /* A blocked CUDA call counts as waiting, unless the main thread's stack shows other work: the
+     * blocked thread may be a helper. */
     enum activity activity = frames_activity(process);
     bool has_native_stack =
         process && process->threads.count && process->threads.items[0].native.count > 2;
@@ -79,7 +80,8 @@ struct suspect *suspects_by_rank(const struct suspects *suspects, int32_t rank)
     return bsearch(&rank, suspects->items, suspects->count, sizeof *suspects->items, compare_rank);
 }
 
-/* A rank's children inherit its variables, so only the first of a rank counts. */
+/* Adds a launcher's ranks that never attached. A rank's children inherit its variables, so only the
+ * first process with each rank counts. */
 static void add_absent_ranks(struct suspects *suspects, size_t attached,
                              const struct evidence_subject *launcher, int32_t world_size)
 {
@@ -96,7 +98,8 @@ static void add_absent_ranks(struct suspects *suspects, size_t attached,
     }
 }
 
-/* $RANK is set for any command. It means something only if some process acts as a rank. */
+/* We set $RANK for every command, even one that is no distributed program. So the ranks are used
+ * only if some process has attached or is communicating. */
 static void forget_unused_ranks(struct suspects *suspects)
 {
     ARRAY_EACH (suspect, *suspects) {
@@ -163,7 +166,8 @@ bool suspect_is_waiting(const struct suspect *suspect)
             suspect->activity == ACTIVITY_LEAVING);
 }
 
-/* Only native frames tell work.wait() from any other line of the user's. */
+/* This needs native frames: without them, work.wait() looks like any other line of the user's
+ * code. */
 bool suspect_is_surely_elsewhere(const struct suspect *suspect)
 {
     return suspect->subject->state == SUBJECT_ALIVE &&

@@ -1,5 +1,5 @@
-/* Those who could be to blame: ranks, instances with no rank, and ranks that a
- * launcher started but that never attached. A launcher itself is none. */
+/* The possible culprits of a hang: ranks, instances with no rank, and ranks that a launcher started
+ * but that never attached. A launcher itself is never one. */
 #pragma once
 
 #include "diagnosis/hang/frames.h"
@@ -13,9 +13,10 @@ struct suspect {
     enum activity activity;
 
     /* Set by waits_trace. */
-    const struct evidence_collective *call;   /* one that it has in flight */
-    bool held_up;                             /* some member has not entered `call` */
-    const struct evidence_collective *missed; /* another's call that waits for this one */
+    const struct evidence_collective *call; /* one that it has in flight */
+    bool held_up;                           /* some member has not entered `call` */
+    /* another rank's call that this one has not entered */
+    const struct evidence_collective *missed;
     uint64_t missed_number;
     const struct suspect *missed_by;
     bool in_cycle; /* of ranks that wait for each other, and for nobody else */
@@ -40,7 +41,7 @@ bool suspect_is_done(const struct suspect *suspect);
 /* It has taken no step, and has completed no collective. */
 bool suspect_has_not_started(const struct suspect *suspect);
 
-/* By its counters, its stack, or the way it died. */
+/* Whether it waits for other ranks, as its counters, its stack or the way it died show. */
 bool suspect_is_waiting(const struct suspect *suspect);
 
 /* Its stack shows that it does not wait, whatever it has in flight. */

@@ -214,8 +214,8 @@ static void trace_groups(struct graph *graph, struct group_members all)
     }
 }
 
-/* Tarjan's search, up to the first component that it completes. No edge leaves
- * that one, so its members wait for nobody but each other. */
+/* Tarjan's search for strongly connected components, stopped at the first one that it completes. No
+ * edge leaves that one, so its members wait only for each other. */
 static void mark_cycle(struct graph *graph, size_t start)
 {
     struct visit {
@@ -287,7 +287,8 @@ void waits_trace(struct suspects *suspects)
         trace_message(&graph, *message);
     }
     ARRAY_EACH (suspect, *suspects) {
-        /* Its call can complete, and stays in flight only until it is asked about. */
+        /* All members have entered its call, which stays in flight only because it has not yet
+         * waited for the result. */
         if (suspect->missed && !suspect->held_up && suspect_is_surely_elsewhere(suspect)) {
             suspect->call = NULL;
         }

@@ -3,7 +3,7 @@
 
 #include "diagnosis/hang/suspects.h"
 
-/* A page has room for this many counters, and does not count what is over. */
+/* A page has room for this many counters. On a full page, some calls may not have been counted. */
 enum { WAITS_FULL_PAGE = 256 };
 
 /* Fills in each suspect's calls, and marks one cycle if there is any. */

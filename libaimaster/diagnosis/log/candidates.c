@@ -8,8 +8,8 @@ enum {
     /* Ordinary lines that a program may print between a logged error and its exit. */
     LINES_BEFORE_EXIT = 10,
     LINES_BEFORE_EXIT_AFTER_TRACEBACK = 50,
-    /* Progress that may follow an uncaught error: standard output's last buffer
-     * for one process, and the other ranks' too in a merged log. */
+    /* Lines of progress that may still follow an uncaught error. For one process they come from
+     * standard output's last buffer; in a merged log, from the other ranks too. */
     FLUSHED_PROGRESS = 20,
     MERGED_PROGRESS = 500,
 };
@@ -43,7 +43,8 @@ static bool is_vague(const struct log_fault *fault)
     return fault_has(fault, TRAIT_VAGUE) && fault->meaning.verdict == VERDICT_UNKNOWN;
 }
 
-/* The first death is the cause of the rest; of errors that were survived, the last counts. */
+/* Of errors that killed a process, the first caused the others. Of errors that were survived, the
+ * last counts. */
 static bool cause_is_replaced(const struct log_fault *first, const struct log_fault *next)
 {
     if (next->certainty == CERTAINTY_HANDLED && first->certainty >= CERTAINTY_UNCAUGHT) {
@@ -76,7 +77,8 @@ static bool victim_error_is_replaced(const struct log_fault *first, const struct
            first->certainty < CERTAINTY_UNCAUGHT;
 }
 
-/* How much a status says of a cause: launchers send SIGTERM, and NCCL aborts its victims. */
+/* How likely an exit status is to be the root cause. Launchers send SIGTERM to the other ranks, and
+ * NCCL aborts the ranks that waited, so those two say little. */
 static int status_weight(int status)
 {
     switch (status_signal(status)) {
@@ -91,7 +93,8 @@ static int status_weight(int status)
     }
 }
 
-/* Tracebacks are completed out of order when ranks write at once. */
+/* Keeps the better of two faults. They are compared in the order in which they start, because
+ * tracebacks end out of order when ranks write at once. */
 static void keep(struct log_fault *kept, const struct log_fault *fault,
                  bool (*is_replaced)(const struct log_fault *first, const struct log_fault *next))
 {
@@ -104,7 +107,8 @@ static void keep(struct log_fault *kept, const struct log_fault *fault,
 
 static bool report_is_replaced(const struct log_fault *first, const struct log_fault *next)
 {
-    /* srun and shells list the survivors that they kill like any other death. */
+    /* srun and shells report the remaining ranks, which they kill themselves, like any other
+     * death. */
     bool cleaning_up = status_signal(next->status) == SIGKILL && next->certainty < CERTAINTY_FINAL;
     return survived(first, next->start) ||
            (status_weight(next->status) > status_weight(first->status) && !cleaning_up) ||
@@ -165,8 +169,8 @@ static bool can_have_killed(const struct fault_candidates *candidates,
     if (fault->certainty == CERTAINTY_ABSENT) {
         return false;
     }
-    /* A program that gives up exits or aborts. Another signal is a new event, unless
-     * it ends a process that was already dying. */
+    /* A program that fails with an error exits or aborts. Any other signal is a separate cause,
+     * unless the process was already dying. */
     if (signal && signal != SIGABRT) {
         if (fault->certainty == CERTAINTY_FINAL || fault->meaning.blame == BLAME_VICTIM) {
             return is_near(fault, end);
@@ -176,7 +180,8 @@ static bool can_have_killed(const struct fault_candidates *candidates,
                 (fault->certainty == CERTAINTY_LOGGED && fault_is_specific(fault) &&
                  !fault_has(fault, TRAIT_COMMON)));
     }
-    /* A line that only reads like an error differs from run to run. It must be the last word. */
+    /* A line that only looks like an error differs from run to run, so it counts only if no
+     * progress follows it. */
     if (fault == &candidates->error_line && !fault->match.signature &&
         progress_between(fault, end) > 0) {
         return false;
@@ -210,7 +215,8 @@ static bool cause_beats_victim_error(const struct fault_candidates *candidates)
         return !survived(cause, victim_error->start) || cause->certainty > victim_error->certainty;
     }
     if (victim_error->start.line < cause->start.line) {
-        /* A victim's own clean-up fails in many ways. */
+        /* An error that follows a victim's error in the same rank is usually its failed
+         * clean-up. */
         return survived(victim_error, cause->start) ||
                (cause->certainty >= CERTAINTY_UNCAUGHT && !same_rank(cause, victim_error) &&
                 !is_vague(cause)) ||
@@ -222,7 +228,8 @@ static bool cause_beats_victim_error(const struct fault_candidates *candidates)
     return apart || !survived(cause, victim_error->start);
 }
 
-/* A rank that is killed or crashes prints nothing, while its victims do. */
+/* A rank that is killed or crashes prints nothing, while the ranks that waited for it do. So the
+ * launcher's report of its status is the better cause. */
 static bool report_beats_victim_error(const struct fault_candidates *candidates)
 {
     return status_weight(candidates->report.status) > status_weight(128 + SIGABRT) &&

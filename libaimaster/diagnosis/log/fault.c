@@ -5,7 +5,7 @@
 #include "base/alloc.h"
 #include "base/text.h"
 
-/* By the last part of the name, between spaces. */
+/* Each row lists exception names, without their modules, with a space on both sides of each. */
 static const struct exception_row {
     enum exception_kind kind;
     struct error_meaning meaning;
@@ -53,7 +53,8 @@ static double gibibytes(struct pattern *pattern, const char *text)
     return *pattern_group(pattern, 2).start == 'G' ? amount : amount / 1024;
 }
 
-/* A card that others have filled may be free next time, or be shared by mistake. */
+/* A GPU that other processes have filled may be free at the next attempt, or may be shared by
+ * mistake. So running out of its memory is not surely fatal. */
 static bool others_fill_the_gpu(const char *text)
 {
     static struct pattern total = {
@@ -88,7 +89,7 @@ void fault_name(struct log_fault *fault, const struct line *line, const char *te
     if (signature && !(signature->traits & TRAIT_WORDING)) {
         adopt(fault, line->found.match, text);
     } else if (fault->certainty == CERTAINTY_FINAL || calls_itself_error(line)) {
-        /* Not the line's findings: a prefix such as shape_tree.cc has words of its own. */
+        /* Search the message alone: a prefix such as shape_tree.cc may match a phrase by chance. */
         signature = phrases_find(text, strlen(text)).match.signature;
         if (signature && signature->meaning.verdict == VERDICT_FATAL) {
             fault->meaning = signature->meaning;
@@ -122,8 +123,9 @@ static const struct exception_row *find_exception(const char *text)
     return NULL;
 }
 
-/* A bug's message may quote anything, so it can only choose the category. But JAX
- * and the Hugging Face libraries do report outages as ValueError. */
+/* The message of a TypeError, ValueError or the like may quote any text, so it may choose the
+ * category but never makes the error retryable. The exception is a ValueError from a library that
+ * starts with a known phrase: JAX and the Hugging Face libraries report outages that way. */
 static bool message_outranks_type(const struct log_fault *fault, const struct phrase_matches *found,
                                   const char *text)
 {
@@ -142,7 +144,8 @@ static bool message_outranks_type(const struct log_fault *fault, const struct ph
            found->match_at == text + strlen(value_error);
 }
 
-/* "socket timeout must be positive" has a library's words by chance. */
+/* The user's own check, such as "socket timeout must be positive", may match a library's phrase by
+ * chance. */
 static bool is_users_validation_error(const struct log_fault *fault, const char *text)
 {
     static struct pattern validation = {
@@ -154,7 +157,7 @@ static bool is_users_validation_error(const struct log_fault *fault, const char 
 void fault_name_exception(struct log_fault *fault, const struct line *line, const char *text)
 {
     quote_set(&fault->headline, line->number, text);
-    /* Prefixes have words of their own, such as ProcessGroupNCCL. */
+    /* Search the message alone: a prefix such as ProcessGroupNCCL may match a phrase by chance. */
     struct phrase_matches found =
         text == line->text ? line->found : phrases_find(text, strlen(text));
     const struct exception_row *row = find_exception(text);
@@ -172,7 +175,8 @@ void fault_name_exception(struct log_fault *fault, const struct line *line, cons
             fault->meaning = unexplained;
         }
     } else if (fault->frames > 0 && !fault->raised_by_user) {
-        /* With no word of the world outside, a library is refusing what it was given. */
+        /* A library raised it, and it names no outside cause, so the library is rejecting its
+         * input. */
         fault->meaning = (struct error_meaning){CATEGORY_USER_CODE, VERDICT_FATAL, BLAME_ROOT};
     } else {
         fault->meaning = unexplained;
@@ -195,12 +199,13 @@ void fault_refine(struct log_fault *fault, struct signature_match match, uint64_
     }
     bool better;
     if (fault_has(fault, TRAIT_VAGUE)) {
-        /* Nothing excuses what its class already calls a mistake. */
+        /* If the general class of the error is fatal, a more specific line cannot make it
+         * retryable. */
         better = offered < fault->match.signature && (fault->meaning.verdict != VERDICT_FATAL ||
                                                       offered->meaning.verdict != VERDICT_RETRY);
     } else {
-        /* The line may be another thread's, unless the headline announces it or is
-         * itself about the world outside. */
+        /* The line may be another thread's, so it makes the error retryable only if the headline
+         * ends in a colon, or itself names an outside cause. */
         better = offered->meaning.verdict != VERDICT_RETRY || ends_in_colon(fault->headline.text) ||
                  (fault->match.signature && fault->meaning.verdict == VERDICT_UNKNOWN &&
                   !fault->raised_by_user);
@@ -219,8 +224,8 @@ void fault_complete(struct log_fault *fault, const struct line *line)
     }
 }
 
-/* The first exception is usually the cause, and the next a failed clean-up. The
- * exceptions are those that code raises in order to catch them. */
+/* The first exception is usually the cause, and the next one a failed clean-up. That is not so
+ * where the first is of a kind that code raises in order to catch it. */
 bool fault_explains(const struct log_fault *earlier, const struct log_fault *later,
                     bool raised_from)
 {
@@ -241,7 +246,8 @@ bool fault_explains(const struct log_fault *earlier, const struct log_fault *lat
         return false;
     }
     if (fault_is_specific(later) && raised_from) {
-        /* The library that wrapped it knows better: a reset is a lost peer. */
+        /* The library that wrapped the error knows more: for example, that a reset means a lost
+         * peer. */
         return fault_is_specific(earlier) && !fault_has(earlier, TRAIT_COMMON);
     }
     if (fault_is_specific(earlier)) {

@@ -13,16 +13,16 @@ enum certainty {
     CERTAINTY_FINAL,    /* the interpreter, the runtime or a scheduler reported a death */
 };
 
-/* A place in the output, in the signs of life before it. */
+/* A position in the output, as counts of the lines before it. */
 struct log_position {
     uint64_t line;        /* lines of any kind, each redraw of a progress bar included */
-    uint64_t significant; /* the last of them that was not noise */
+    uint64_t significant; /* the number of the last line that was not noise */
     uint64_t ordinary;    /* those that are neither noise nor part of an error */
     uint64_t progress;    /* those of them that show training */
 };
 
-/* That many lines of progress after an error show that it was survived. Fewer
- * may be other ranks' last words, or a progress bar's last redraw. */
+/* This many lines of progress after an error show that the program survived it. Fewer may be other
+ * ranks' last lines, or a progress bar's last redraw. */
 enum { SURVIVED_PROGRESS = 3 };
 
 struct quote {
@@ -33,7 +33,7 @@ struct quote {
 /* What the type of a Python exception says. */
 enum exception_kind {
     EXCEPTION_NONE,
-    EXCEPTION_GENERAL, /* the message decides */
+    EXCEPTION_GENERAL, /* the message decides what it means */
     EXCEPTION_BUG,     /* no message makes it retryable */
     EXCEPTION_LOOKUP,  /* a bug, or a miss that a handler expects */
     EXCEPTION_CONTROL, /* a handler nearly always expects it */
@@ -69,11 +69,11 @@ bool fault_is_specific(const struct log_fault *fault);
 void fault_name(struct log_fault *fault, const struct line *line, const char *text);
 void fault_name_exception(struct log_fault *fault, const struct line *line, const char *text);
 
-/* Offers a line that may say more than the headline did. */
+/* Takes the line as the fault's detail, if it says more than the headline did. */
 void fault_refine(struct log_fault *fault, struct signature_match match, uint64_t number,
                   const char *text);
 
-/* Offers a line as the message of a headline that ends in a colon. */
+/* Takes the line as the fault's detail, if the headline ends in a colon and has none yet. */
 void fault_complete(struct log_fault *fault, const struct line *line);
 
 /* Of two chained exceptions, whether the earlier is the one to report. */

@@ -13,7 +13,7 @@ static uint64_t hash_text(uint64_t hash, const char *text)
     return hash_span(hash, (struct text_span){text, (int)strlen(text)});
 }
 
-/* Numbers that say which error it is. */
+/* Numbers that identify the error, and so are not masked. */
 #define CODE "(?i:errno:? |error code(?: is)?:? |signal:? |status[ =:]+|code[ =:]+)-?\\d+"
 
 static uint64_t hash_masked(uint64_t hash, const char *text)
@@ -40,7 +40,8 @@ static uint64_t hash_location(uint64_t hash, const char *location)
     return hash_text(hash, slash ? slash + 1 : location);
 }
 
-/* Faults of the machine strike at any line, file and size. */
+/* A fault of the machine may occur at any line, file and size, so its fingerprint leaves those
+ * out. */
 static bool is_machine_fault(const struct log_fault *fault)
 {
     enum category category = fault->meaning.category;
@@ -61,11 +62,13 @@ uint64_t fault_fingerprint(const struct log_fault *fault, int exit_code)
         hash = hash_span(hash, fault->match.phrase);
         return pattern_find(&code, text) ? hash_span(hash, pattern_group(&code, 0)) : hash;
     }
-    /* It surfaces at whatever call comes next. */
+    /* A device-side assertion is reported by whichever CUDA call comes next, so its location is
+     * left out. */
     if (fault->match.signature && pattern_find(&gpu_assertion, text)) {
         return hash_span(hash, pattern_group(&gpu_assertion, 0));
     }
-    /* A plain program's last error line may be the same for many reasons. */
+    /* A program with no traceback may print one error line for many reasons, so its exit code
+     * counts too. */
     if (fault->certainty == CERTAINTY_LOGGED && fault->exception == EXCEPTION_NONE &&
         !fault->match.signature) {
         char status = (char)exit_code;

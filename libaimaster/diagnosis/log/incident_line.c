@@ -10,7 +10,7 @@
 static const struct log_fault *find_quoted(const struct fault_candidates *candidates,
                                            const char *error)
 {
-    /* The announcement may have shortened it. */
+    /* The line that announces the incident may have shortened the error. */
     enum { COMPARED_SIZE = 100 };
     const struct log_fault *faults[] = {&candidates->cause, &candidates->victim_error,
                                         &candidates->library_error};

@@ -90,7 +90,7 @@ static void take_prefix(struct line *line)
     struct text_span level = pattern_group(&prefix, GROUP_LEVEL);
     if (level.size > 0) {
         line->level = level_of(*level.start);
-        /* Only glog's single letter promises an abort. */
+        /* Only glog's `F` means that the process aborts; other loggers' FATAL does not. */
         line->level = level.size > 1 && line->level == LEVEL_FATAL ? LEVEL_ERROR : line->level;
     }
     line->body += pattern_group(&prefix, 0).size;

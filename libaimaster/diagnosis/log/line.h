@@ -1,4 +1,4 @@
-/* One line of output, apart from what launchers and loggers put before it. */
+/* One line of output, split from the prefixes that launchers and loggers put before it. */
 #pragma once
 
 #include <stdint.h>
@@ -26,8 +26,8 @@ struct line {
     bool from_hook; /* PyTorch's hook for uncaught exceptions wrote it */
 };
 
-/* Drops colours, control characters, trailing space and notes in place, terminates the
- * text, and returns its new size. */
+/* Drops colours, control characters, trailing space and Ray's "[repeated]" note in place,
+ * terminates the text, and returns its new size. */
 size_t line_clean(char *text, size_t size);
 
 void line_parse(struct line *line);

@@ -6,7 +6,7 @@
 #include "diagnosis/log/incident_line.h"
 #include "diagnosis/log/status.h"
 
-/* How long a draft waits for its next line, among other ranks' lines. */
+/* How many lines of other ranks may come between two lines of one traceback. */
 enum { PARTIAL_WAIT_LINES = 200 };
 
 static void close_partial(struct line_reader *reader, struct partial_traceback *partial)
@@ -38,7 +38,7 @@ void line_reader_finish(struct line_reader *reader)
     reader->partial_count = 0;
 }
 
-/* The newest draft that the line's writer may have started. */
+/* The newest partial traceback that the line's writer may have started. */
 static struct partial_traceback *find_partial(struct line_reader *reader, struct line_writer writer)
 {
     struct partial_traceback *found = NULL;
@@ -149,7 +149,7 @@ static bool is_victim_error(const struct line *line)
     return signature && signature->meaning.blame == BLAME_VICTIM;
 }
 
-/* An exception whose traceback is lost, or an error that is known to be a death. */
+/* Reads an exception with no traceback, or an error that only a dying process prints. */
 static bool read_death(struct line_reader *reader, struct partial_traceback *partial,
                        const struct line *line)
 {
@@ -178,7 +178,8 @@ static bool read_death(struct line_reader *reader, struct partial_traceback *par
     return true;
 }
 
-/* "error rate 0.08" and "0 failures" are measurements, as is all else beside a loss. */
+/* "error rate 0.08" and "0 failures" are measurements, as is any line that also shows a loss or a
+ * speed. */
 static bool reads_like_error(const struct line *line)
 {
     static struct pattern error_word = {
@@ -220,7 +221,7 @@ static void count_ordinary(struct line_reader *reader, const struct line *line)
     }
 }
 
-/* Rules, native frames and the like have no words. */
+/* Separator lines, native frames and the like, which hold no message. */
 static bool is_decoration(const char *body)
 {
     static struct pattern decoration = {.source = "^(?:[^A-Za-z\\d\\x80-\\xff]*$|\\s|\\S+ "
@@ -242,7 +243,8 @@ static bool read_plain(struct line_reader *reader, struct partial_traceback *par
 {
     unsigned marks = line->found.marks;
     bool quiet = line->level == LEVEL_WARNING && !(marks & MARK_NCCL);
-    /* It counts if nothing else does, and is no sign of life. */
+    /* A victim's warning is used only if nothing else is found, and does not show that the program
+     * goes on. */
     if (quiet && is_victim_error(line)) {
         add_line(reader, line, CERTAINTY_HANDLED);
         return false;
@@ -325,7 +327,7 @@ static enum traceback_prefix traceback_prefix_of(const struct line *line)
     return line->level == LEVEL_ERROR ? PREFIX_ERROR : PREFIX_NONE;
 }
 
-/* An incident settles all that came before it. */
+/* An incident that aimaster has announced replaces all the candidates before it. */
 static bool read_incident(struct line_reader *reader, const struct line *line)
 {
     struct log_fault fault;
@@ -343,7 +345,7 @@ static bool read_line(struct line_reader *reader, struct line *line)
     if ((line->found.marks & MARK_INCIDENT) && read_incident(reader, line)) {
         return true;
     }
-    /* The survivors' last steps were no recovery. */
+    /* The steps that other ranks logged after the incident do not mean that the job recovered. */
     if (line->found.marks & MARK_JOB_FAILED) {
         reader->candidates.last_incident.end = reader->position;
     }

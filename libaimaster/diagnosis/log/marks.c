@@ -48,7 +48,7 @@ const struct mark_row mark_rows[] = {
      "ORTE_ERROR_LOG|more process*sent help message|orte_base_help_aggregate|"
      "BAD TERMINATION OF ONE|MPI_ERRORS_ARE_FATAL|Job step aborted|srun: Terminating|"
      "srun: launch/slurm|srun: Force Terminated|STEP * CANCELLED AT|aimaster: "},
-    /* Alarming, and printed by healthy jobs */
+    /* Lines that look like errors, but that healthy jobs print */
     {MARK_NOISE,
      "Unable to register cu|computation placer already registered|"
      "Could not load dynamic library|failed call to cuInit|TF-TRT Warning|"

@@ -5,14 +5,15 @@
 #include "base/alloc.h"
 #include "diagnosis/log/result.h"
 
-/* Of a longer line, the start and the end are read: an error may be either. */
+/* Of a longer line, only the start and the end are read, since an error may be at either. */
 enum { LINE_HALF = 4096, LINE_SIZE = 2 * LINE_HALF };
 
 struct log_parser {
     const struct death *death;
     struct parse_state state;
     uint64_t newlines;
-    uint64_t returns; /* before the first newline: they number the lines if none comes */
+    /* carriage returns before the first newline; they number the lines of a log with no newline */
+    uint64_t returns;
     size_t size;
     char line[LINE_SIZE + 1];
 };

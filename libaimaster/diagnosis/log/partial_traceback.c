@@ -24,7 +24,7 @@ static void resolve_chain(struct partial_traceback *partial)
     if (partial->earlier.certainty == CERTAINTY_ABSENT) {
         return;
     }
-    /* The last traceback of a chain shows how far the error got. */
+    /* The chain's last traceback shows whether the error was caught in the end. */
     struct log_fault last = *fault;
     if (partial->wraps ? !fault->headline.number
                        : fault_explains(&partial->earlier, fault, partial->raised_from)) {
@@ -88,8 +88,8 @@ static bool take_frame(struct partial_traceback *partial, const struct line *lin
     struct log_fault *fault = &partial->fault;
     struct text_span path = pattern_group(&frame, GROUP_PATH);
     struct text_span function = pattern_group(&frame, GROUP_FUNCTION);
-    /* This thread hands its errors to sys.excepthook and goes on. In a loader worker it has one
-     * when the rank dies while taking a batch. */
+    /* multiprocessing's resource sharer passes its errors to sys.excepthook and goes on. In a
+     * loader worker it prints one when the rank dies while taking a batch. */
     if (fault->frames == 0 && strstr(line->body, "multiprocessing/resource_sharer.py") &&
         strstr(line->body, "in _serve")) {
         fault->certainty = CERTAINTY_HANDLED;
@@ -106,7 +106,8 @@ static bool take_frame(struct partial_traceback *partial, const struct line *lin
     }
     fault->in_library = is_library(path);
     fault->in_pipe = strstr(line->body, "multiprocessing/connection.py");
-    /* Until its source shows otherwise: `python -c` prints none. */
+    /* Assumed until the frame's source line shows otherwise, because `python -c` prints no
+     * source. */
     fault->raised_by_user = !fault->in_library;
     partial->at_source = true;
     if (!fault->in_library && !(partial->state == PARTIAL_STACK && fault->location[0])) {
@@ -119,8 +120,8 @@ static bool take_frame(struct partial_traceback *partial, const struct line *lin
     return true;
 }
 
-/* Any name may be an exception's, but an indented line is source code unless it
- * is plainly one, as in torchrun's summary and in exception groups. */
+/* An unindented line may name an exception of any name. An indented line is source code unless its
+ * name is plainly an exception's, as in torchrun's summary and in exception groups. */
 static const char *match_headline(const struct partial_traceback *partial, const struct line *line)
 {
     static struct pattern headline = {
@@ -201,14 +202,14 @@ static bool take_in_message(struct partial_traceback *partial, const struct line
     if (!indented && !strstr(line->body, "Detected at node")) {
         fault_complete(fault, line);
     }
-    /* Any other line may be the program going on, and must count as that. */
+    /* Any other line may be the program's normal output, and must count as an ordinary line. */
     return fault->detail.number != detail ||
            (!(marks & MARK_STATUS) && (indented || line->from_hook) && !line_shows_progress(line));
 }
 
 static bool take_in_stack(struct partial_traceback *partial, const struct line *line)
 {
-    /* Other threads come first, and are innocent. */
+    /* faulthandler prints the other threads first, and they did not crash. */
     if (strstr(line->body, "Current thread")) {
         partial->fault.location[0] = '\0';
         return true;
@@ -243,7 +244,7 @@ bool partial_take(struct partial_traceback *partial, const struct line *line,
     case PARTIAL_COMPLETE:
         break;
     }
-    /* An indented line after ordinary ones does not bring an old error back. */
+    /* An indented line that follows ordinary ones must not make an old error look recent. */
     if (taken && (partial->state == PARTIAL_FRAMES || line->from_hook ||
                   partial->fault.headline.number == line->number ||
                   partial->fault.detail.number == line->number)) {

@@ -19,16 +19,16 @@ enum line_mark {
     MARK_STATUS = 1 << 4,      /* may tell how a process ended */
     MARK_RESTART = 1 << 5,     /* a launcher may start the job again after it */
     MARK_FORCED = 1 << 6,      /* a launcher kills the survivors */
-    MARK_NOISE = 1 << 7,       /* neither an error nor a sign of life */
+    MARK_NOISE = 1 << 7,       /* is no error, and does not show that the program goes on */
     MARK_HANDLED = 1 << 8,     /* the program goes on after an error */
-    MARK_IGNORED = 1 << 9,     /* the traceback that follows ends nothing */
+    MARK_IGNORED = 1 << 9,     /* the traceback that follows is harmless */
     MARK_ERROR_WORD = 1 << 10, /* has a word that error messages have */
     MARK_PROGRESS = 1 << 11,   /* has a word that training logs have */
     MARK_WARNING = 1 << 12,    /* may be logged below the level of an error */
     MARK_NATIVE = 1 << 13,     /* may have the prefix of a C++ logger */
     MARK_INNER = 1 << 14,      /* another process's traceback follows */
     MARK_NCCL = 1 << 15,       /* NCCL logs its errors as warnings */
-    MARK_INCIDENT = 1 << 16,   /* aimaster may be announcing one */
+    MARK_INCIDENT = 1 << 16,   /* aimaster may be announcing an incident */
     MARK_JOB_FAILED = 1 << 17, /* aimaster says that the last incident ended the job */
 };
 

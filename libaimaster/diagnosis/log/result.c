@@ -8,7 +8,7 @@
 #include "base/text.h"
 #include "diagnosis/log/status.h"
 
-/* Ordinary lines before an error that still belong to the failing output. */
+/* A keyword still counts this many ordinary lines before an error. */
 enum { KEYWORD_LINES = 20 };
 
 static bool is_found(const struct log_fault *fault)
@@ -67,7 +67,7 @@ static void add_evidence_line(struct evidence_lines *evidence, const struct quot
     evidence->count++;
 }
 
-/* Lets the status speak, for a fault that is a report of one or is absent. */
+/* Diagnoses by the exit status, where no fault was found or the fault only reports a status. */
 static void explain_status(struct log_fault *fault, const struct death *death)
 {
     int status = is_found(fault) ? fault->status : death->exit_code;
@@ -80,7 +80,7 @@ static void explain_status(struct log_fault *fault, const struct death *death)
         status_describe(status, fault->headline.text, sizeof fault->headline.text);
     }
     if (fault->exception != EXCEPTION_NONE && !keeps_text) {
-        fault->location[0] = '\0'; /* the launcher's, not that of the process that died */
+        fault->location[0] = '\0'; /* it is in the launcher, not in the process that died */
     }
     if (killed && is_found(fault)) {
         fault->meaning.blame = BLAME_ROOT;
@@ -117,7 +117,8 @@ static struct log_fault find_fault(const struct parse_state *state, const struct
         return none;
     }
     struct log_fault fault = candidates_choose(&reader->candidates, reader->position, death);
-    /* The OOM killer leaves no message, so whatever the output has is older or an echo. */
+    /* The OOM killer leaves no message, so any error in the output is an older one or a
+     * victim's. */
     if (death->oom_killed && status_signal(death->exit_code) == SIGKILL &&
         (fault.certainty < CERTAINTY_FINAL || fault.meaning.blame != BLAME_ROOT)) {
         return none;

@@ -1,4 +1,4 @@
-/* From what a log's reading has found to the diagnosis. */
+/* Builds the diagnosis from what was found in a log, the user's keywords and the exit status. */
 #pragma once
 
 #include "diagnosis/log/line_reader.h"

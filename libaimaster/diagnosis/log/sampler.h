@@ -1,8 +1,7 @@
-/* Feeds a transcript a log of any size in bounded time.
+/* Passes a log of any size to the parser in bounded time.
  *
- * The last few megabytes are read whole. Before them, so is the output around
- * anything that marks a death; the rest is sampled, which is enough to show
- * whether training went on. */
+ * The last few megabytes are read whole. Before them, so is the output around any line that may
+ * mark a process's death. The rest is sampled, which is enough to show whether training went on. */
 #pragma once
 
 #include "diagnosis/log/parser.h"
@@ -11,9 +10,9 @@ struct log_sampler;
 
 struct log_sampler *log_sampler_new(struct log_parser *parser);
 
-/* Room for the next bytes of the log: at least one. */
+/* Where to put the next bytes of the log. There is room for at least one. */
 char *log_sampler_buffer(struct log_sampler *sampler, size_t *capacity);
 void log_sampler_add(struct log_sampler *sampler, size_t size);
 
-/* Feeds what is left, and frees the skim. */
+/* Passes on what is left, and frees the sampler. */
 void log_sampler_finish(struct log_sampler *sampler);

@@ -219,7 +219,7 @@ const struct signature signatures[] = {
      "file not found: archive/|Could not append to the internal temporary"},
     /* What torch.save says of a full disk. */
     {IS(STORAGE, FATAL, ROOT), 0, "PytorchStreamWriter failed|unexpected pos * vs|iostream error"},
-    /* Ranks that race for one path may not meet next time. */
+    /* Ranks that race for one path may not collide at the next attempt. */
     {IS(STORAGE, UNKNOWN, ROOT), TRAIT_COMMON,
      "No such file or directory: *' -> '|Errno 17] File exists|Directory not empty|"
      "Device or resource busy|Read-only file system|No locks available|unable to lock file|"
@@ -229,7 +229,7 @@ const struct signature signatures[] = {
      "No such file or directory: '*/.nfs|Structure needs cleaning|Checkpoint commit timed out|"
      "Checkpoint process died"},
 
-    /* The fabric. gloo's first connection fails alike for a wrong interface and a dead peer. */
+    /* The network. gloo's first connection fails alike for a wrong interface and a dead peer. */
     {IS(NETWORK, UNKNOWN, UNKNOWN), 0,
      "connectFullMesh failed*no error|connect [127.0.1.1]|EI0010|EI0012|"
      "Destination is unreachable|ORTE daemon has unexpectedly failed|was not reachable via ssh"},
@@ -358,7 +358,7 @@ const struct signature signatures[] = {
      "ConnectionAbortedError|ConnectionError:|failed to connect to all addresses|"
      "client socket has failed to connect"},
 
-    /* Numbers that went bad. One rank's NaN may be its GPU's doing. */
+    /* NaN and overflow. A NaN on only one rank may be caused by its GPU. */
     {IS(NUMERICS, UNKNOWN, ROOT), 0,
      "Unexpected result nan|Unexpected result inf|found NaN in local|found Inf in local"},
     {IS(NUMERICS, FATAL, ROOT), TRAIT_COMMON,
@@ -397,7 +397,7 @@ const struct signature signatures[] = {
      "STATUS_NOT_SUPPORTED|STATUS_INVALID_VALUE|STATUS_BAD_PARAM|code is 161002|code is 161001|"
      "OPS invalid parameter|OPS invalid type|OPS invalid value|OPS feature not supported|EZ1001|"
      "CUDA error: invalid argument|HIP error: invalid argument"},
-    /* No room for a workspace, or mismatched libraries. */
+    /* No GPU memory for a workspace, or mismatched libraries. */
     {IS(CONFIG, FATAL, ROOT), TRAIT_VAGUE,
      "Failed to get convolution algorithm|Unable to find a valid cuDNN algorithm|"
      "unable to find an engine|CUDNN_STATUS_NOT_INITIALIZED|CUBLAS_STATUS_NOT_INITIALIZED"},
@@ -420,7 +420,7 @@ const struct signature signatures[] = {
      "Syntax error: |Argument list too long|unrecognized option|invalid option|"
      "errors_impl.NotFoundError|PermissionDeniedError"},
 
-    /* For an exception, an abort or an "error:" that nothing above names */
+    /* General phrases, for an exception, an abort or an "error:" that no row above matches */
     {IS(UNKNOWN, UNKNOWN, ROOT), TRAIT_WORDING,
      "timed out|unable to connect|failed to connect|could not connect|heartbeat|try again|"
      "temporarily|Aborted: |TimeoutError|healthy|re-run|not ready|restart|response from|"

@@ -15,13 +15,13 @@ struct error_meaning {
 /* clang-format on */
 
 enum trait {
-    /* It names a class of errors: a line near it may name the error itself. */
+    /* It names only a class of errors. A line near it may name the error itself. */
     TRAIT_VAGUE = 1 << 0,
-    /* A line that has it is a death, with no traceback around it. */
+    /* A line that has it means that the process dies, even with no traceback around it. */
     TRAIT_DEADLY = 1 << 1,
     /* Harmless messages have it too, so it never explains another line's error. */
     TRAIT_COMMON = 1 << 2,
-    /* Mere wording: it counts only in an error that something else has found. */
+    /* A general phrase, which counts only inside an error that was found in another way. */
     TRAIT_WORDING = 1 << 3,
     /* It only passes on another process's error. */
     TRAIT_WRAPPER = 1 << 4,
