@@ -1,4 +1,4 @@
-/* Every labelled log gives its label, but for those listed here. */
+/* Every labelled log is diagnosed as its label says, except those listed here. */
 #include <stdio.h>
 #include <string.h>
 
@@ -11,7 +11,8 @@ static const struct {
 } departures[] = {
     /* A process that exits 0 has succeeded. */
     {"loguru-ansi-exit-0", "unknown none unknown"},
-    /* The verdict is right, and only a reader of the message knows the category or role. */
+    /* The verdict is right, but the category or role can only be told by understanding the
+     * message. */
     {"chinese-assert-path", "fatal user_code root"},
     {"mxnet-5334", "unknown unknown root"},
     {"paddleseg-2159", "fatal user_code root"},
@@ -30,8 +31,8 @@ static const struct {
     {"mxnet-13221", "unknown unknown root"},
     {"flax-5010", "fatal user_code root"},
     {"jax-13758", "fatal user_code root"},
-    /* The verdict is wrong. Most of these labels rest on what the thread says, and other
-     * jobs print the same for another reason. */
+    /* The verdict is wrong. Most of these labels come from the discussion in the bug report, and
+     * other jobs print the same lines for another reason. */
     {"jax-7928", "unknown unknown root"},
     {"paddleseg-3633", "retry gpu_hardware root"},
     {"qebrain-2", "fatal storage root"},

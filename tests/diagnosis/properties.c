@@ -186,7 +186,7 @@ Test(properties, any_bytes_give_a_well_formed_diagnosis)
     json_decref(cases);
 }
 
-/* A phrase that an earlier row hides is dead, or its row is in the wrong place. */
+/* A phrase that an earlier row always matches first is either useless or in the wrong row. */
 Test(properties, every_phrase_finds_its_own_meaning)
 {
     for (size_t i = 0; i < signature_count; i++) {

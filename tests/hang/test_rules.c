@@ -39,7 +39,7 @@ static char *judge_evidence(const struct evidence *evidence, enum hang_kind kind
     return text;
 }
 
-/* Also with the subjects in reverse, since nodes answer in any order. */
+/* The subjects are also tried in reverse, since nodes answer in any order. */
 static void expect(enum hang_kind kind, const char *text, bool in_words, const char *expected)
 {
     struct evidence evidence = scene(text);
