@@ -100,7 +100,7 @@ Test(url, long_words_take_linear_time, .timeout = 60)
             text[at] = pieces[i][at % strlen(pieces[i])];
         }
         text[0] = '%';
-        strcpy(text + SIZE - sizeof " a:b@c", " a:b@c");
+        memcpy(text + SIZE - sizeof " a:b@c", " a:b@c", sizeof " a:b@c");
         url_mask(text, SIZE - 1);
         cr_expect_str_eq(text + SIZE - sizeof "a:*@c", "a:*@c");
     }
