@@ -40,18 +40,14 @@ static struct page *map_page(int fd)
     struct stat file;
     int seals = fcntl(fd, F_GET_SEALS);
     if (seals < 0 || !(seals & F_SEAL_SHRINK) || fstat(fd, &file) != 0 ||
-        (size_t)file.st_size < PAGE_FIRST_SIZE) {
+        (size_t)file.st_size < sizeof(struct page)) {
         return NULL;
     }
-    /* An older library's page is shorter. What it lacks reads as zeros. */
-    struct page *page =
-        mmap(NULL, sizeof *page, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    struct page *page = mmap(NULL, sizeof *page, PROT_READ | PROT_WRITE, MAP_SHARED, fd, 0);
     if (page == MAP_FAILED) {
         return NULL;
     }
-    if (mmap(page, MIN((size_t)file.st_size, sizeof *page), PROT_READ | PROT_WRITE,
-             MAP_SHARED | MAP_FIXED, fd, 0) == MAP_FAILED ||
-        page->magic != PAGE_MAGIC || page->version != PAGE_VERSION) {
+    if (page->magic != PAGE_MAGIC || page->version != PAGE_VERSION) {
         munmap(page, sizeof *page);
         return NULL;
     }

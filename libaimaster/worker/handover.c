@@ -155,9 +155,11 @@ static int new_memfd(void)
 static int move_page(struct page *page, int memfd)
 {
     size_t size = identity_used_size(page);
-    size_t tail = offsetof(struct page, cuda.waits) - PAGE_FIRST_SIZE;
+    /* The unused end of `environment` is skipped, so that it takes no memory. */
+    const off_t rest = offsetof(struct page, communicators);
+    size_t rest_size = offsetof(struct page, cuda.waits) - rest;
     if (pwrite(memfd, page, size, 0) != (ssize_t)size ||
-        pwrite(memfd, (char *)page + PAGE_FIRST_SIZE, tail, PAGE_FIRST_SIZE) != (ssize_t)tail) {
+        pwrite(memfd, (char *)page + rest, rest_size, rest) != (ssize_t)rest_size) {
         return -ENOMEM;
     }
     void *at = mmap(page, sizeof *page, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_FIXED, memfd, 0);

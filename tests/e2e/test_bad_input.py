@@ -102,3 +102,20 @@ def test_an_address_with_no_coordinator(sandbox):
     result = sandbox.aimaster(["status", "--coordinator", address])
     assert result.status != 0
     assert_refused(result, address, status=result.status)
+
+
+def test_a_page_that_is_too_short_is_refused(sandbox):
+    """To read past the file's end would kill the agent with SIGBUS."""
+    code = """
+        import fcntl, os, socket, struct
+        memory = os.memfd_create("page", os.MFD_ALLOW_SEALING)
+        os.write(memory, struct.pack("IIQii", 0x504D4941, 1, 77, 0, 1).ljust(4096, b"\\0"))
+        fcntl.fcntl(memory, fcntl.F_ADD_SEALS, fcntl.F_SEAL_SHRINK | fcntl.F_SEAL_GROW)
+        agent = socket.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET)
+        agent.connect("\\0" + os.environ["AIMASTER_AGENT"])
+        socket.send_fds(agent, [b"\\1"], [memory])
+        agent.recv(1)
+    """
+    job = sandbox.run("", sandbox.script(code))
+    assert job.wait() == 0
+    assert job.report["ranks"] == []

@@ -163,24 +163,3 @@ def test_a_hardware_error_is_an_incident_though_the_rank_lives_on(sandbox, error
     (incident,) = job.incidents
     assert (incident["category"], incident["culprit_ranks"]) == ("gpu_hardware", [1])
     assert "CUDA error: uncorrectable" in incident["summary"]
-
-
-def test_the_page_of_the_first_release_is_still_taken(sandbox):
-    """Its size, and the places of its first fields, are those of 0.1.0."""
-    code = """
-        import fcntl, mmap, os, socket, struct, time
-        size = 183616
-        memory = os.memfd_create("page", os.MFD_ALLOW_SEALING)
-        os.ftruncate(memory, size)
-        fcntl.fcntl(memory, fcntl.F_ADD_SEALS, fcntl.F_SEAL_SHRINK | fcntl.F_SEAL_GROW)
-        page = mmap.mmap(memory, size)
-        struct.pack_into("IIQii", page, 0, 0x504D4941, 1, 77, 0, 1)
-        struct.pack_into("QQ", page, 64, 41, 1)
-        agent = socket.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET)
-        agent.connect("\\0" + os.environ["AIMASTER_AGENT"])
-        socket.send_fds(agent, [b"\\1"], [memory])
-        time.sleep(3600)
-    """
-    job = sandbox.run(HANGS, sandbox.script(code))
-    assert job.wait() == 124
-    assert job.ranks("step") == {0: 41}
