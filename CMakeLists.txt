@@ -37,7 +37,7 @@ pkg_check_modules(PCRE2 REQUIRED IMPORTED_TARGET libpcre2-8)
 pkg_check_modules(PROTOBUF REQUIRED IMPORTED_TARGET libprotobuf-c)
 pkg_check_modules(ZMQ REQUIRED IMPORTED_TARGET libzmq)
 
-foreach(part base worker diagnosis diagnosis/hang job policy wire settings agent coordinator cli)
+foreach(part base worker diagnosis diagnosis/hang job policy wire settings helpers agent coordinator cli)
     add_subdirectory(libaimaster/${part})
 endforeach()
 add_subdirectory(bindings/python)

@@ -1,28 +1,35 @@
 /* The agent's loop: its clock, its signals, and its children. */
+#include "agent/agent.h"
+
 #include <errno.h>
 #include <signal.h>
 #include <stdio.h>
+#include <string.h>
 #include <sys/prctl.h>
 #include <sys/wait.h>
 
-#include "agent/internal.h"
-
-uint64_t agent_now(struct agent *agent)
-{
-    return awake_clock_read(&agent->clock);
-}
-
-void agent_exit(struct agent *agent, int exit_code)
-{
-    agent->exit_code = exit_code;
-    event_base_loopbreak(agent->base);
-}
+#include "agent/attempt.h"
+#include "agent/gpu/gpu.h"
+#include "agent/launch/addresses.h"
+#include "agent/launch/input.h"
+#include "agent/launch/launch.h"
+#include "agent/link/handlers.h"
+#include "agent/local_coordinator.h"
+#include "agent/ranks/listener.h"
+#include "agent/ranks/stack_collection.h"
+#include "agent/ranks/tree.h"
+#include "agent/ranks/usage.h"
+#include "agent/ranks/watch.h"
+#include "agent/shutdown.h"
+#include "agent/stop/stop.h"
+#include "agent/stop/targets.h"
+#include "agent/teardown.h"
 
 static void signal_job(const struct agent *agent, int signal)
 {
     attempts_signal(agent, signal);
-    if (agent->coordinator_pid > 0) {
-        kill(agent->coordinator_pid, signal);
+    if (agent->coordinator.pid > 0) {
+        kill(agent->coordinator.pid, signal);
     }
 }
 
@@ -40,14 +47,14 @@ static void reap(struct agent *agent)
     int status;
     for (pid_t pid; (pid = waitpid(-1, &status, WNOHANG)) > 0;) {
         attempts_reap(agent, pid, WIFSIGNALED(status));
-        host_reap(agent, pid, status);
+        local_coordinator_reap(agent, pid, status);
         gpus_reap(agent->gpus, pid, status);
     }
 }
 
 static void pass_on(struct agent *agent, int signal)
 {
-    attach_accept(agent);
+    listener_accept(agent);
     struct processes scan = agent_scan(agent);
     bool handled = false;
     const struct attempt *attempt;
@@ -72,22 +79,7 @@ static void on_signal(evutil_socket_t signal, short what, void *data)
     } else if (signal == SIGUSR1 || signal == SIGUSR2) {
         pass_on(agent, signal);
     } else {
-        leave_on_signal(agent, signal);
-    }
-}
-
-void agent_check_disk(struct agent *agent)
-{
-    int error = writer_error(agent->disk);
-    bool gap = false;
-    const struct attempt *attempt;
-    DL_FOREACH (agent->attempts, attempt) {
-        gap |= attempt->output && output_log_has_gap(attempt->output);
-    }
-    if ((error || gap) && !agent->disk_trouble_told) {
-        agent->disk_trouble_told = true;
-        console_say(agent->console, "warning: the logs in %s/logs are incomplete: %s",
-                    agent->config->run_dir, error ? strerror(error) : "the disk does not answer");
+        shutdown_on_signal(agent, signal);
     }
 }
 
@@ -95,8 +87,8 @@ static void on_tick(evutil_socket_t fd, short what, void *data)
 {
     (void)fd, (void)what;
     struct agent *agent = data;
-    attach_accept(agent);
-    members_poll(agent);
+    listener_accept(agent);
+    watch_ranks(agent);
     usage_scan(agent, false);
     uint64_t now_ms = agent_now(agent);
     attempts_tick(agent);
@@ -105,12 +97,12 @@ static void on_tick(evutil_socket_t fd, short what, void *data)
         agent->busy_ms = attempt->gone ? agent->busy_ms : now_ms;
     }
     gpus_tick(agent->gpus);
-    host_tick(agent);
-    link_tick(agent);
+    local_coordinator_tick(agent);
+    handlers_tick(agent);
     if (agent->config->command) {
-        agent_check_disk(agent);
+        attempts_check_logs(agent);
     }
-    leave_tick(agent, now_ms);
+    shutdown_tick(agent, now_ms);
 }
 
 static void on_stop_timer(evutil_socket_t fd, short what, void *data)
@@ -139,18 +131,18 @@ static void loop(struct agent *agent)
     struct timeval period = clock_timeval(TICK_MS);
     event_add(tick, &period);
     agent->gpus = gpus_new(agent);
-    link_open(agent);
+    handlers_open_link(agent);
     reap(agent);
     event_base_dispatch(agent->base);
 
-    attach_close(agent);
-    examine_cancel(agent);
+    listener_close(agent);
+    stack_collections_cancel(agent);
     gpus_free(agent->gpus);
     while (agent->attempts) {
         attempt_free(agent->attempts);
     }
-    link_close(agent);
-    host_collect(agent);
+    handlers_close_link(agent);
+    local_coordinator_await_exit(agent);
     event_free(tick);
     for (size_t i = 0; i < COUNT_OF(numbers); i++) {
         event_free(events[i]);
@@ -162,36 +154,36 @@ struct agent_result agent_run(const struct agent_config *config)
     struct agent agent = {.config = config,
                           .base = event_base_new(),
                           .address = address_text(&config->coordinator),
-
-                          .hang_signals = SIGNAL_STEPS | SIGNAL_COLLECTIVES,
-                          .restart_timeout_ms = config->patience_ms};
+                          .rules = {.hang_signals = SIGNAL_STEPS | SIGNAL_COLLECTIVES,
+                                    .restart_timeout_ms = config->patience_ms}};
     agent.stop_timer = evtimer_new(agent.base, on_stop_timer, &agent);
     agent.busy_ms = agent_now(&agent);
-    getrlimit(RLIMIT_NOFILE, &agent.open_files);
+    getrlimit(RLIMIT_NOFILE, &agent.launch.open_files);
     setrlimit(RLIMIT_NOFILE,
-              &(struct rlimit){agent.open_files.rlim_max, agent.open_files.rlim_max});
-    if (!host_start(&agent)) {
+              &(struct rlimit){agent.launch.open_files.rlim_max, agent.launch.open_files.rlim_max});
+    if (!local_coordinator_start(&agent)) {
         fprintf(stderr, "aimaster: cannot start the coordinator: %s\n", strerror(errno));
         agent.exit_code = 1;
-    } else if (!attach_listen(&agent)) {
+    } else if (!listener_open(&agent)) {
         fprintf(stderr, "aimaster: cannot listen for ranks: %s\n", strerror(errno));
         agent.exit_code = 2;
     } else if (config->command) {
         prctl(PR_SET_CHILD_SUBREAPER, 1);
         agent.console = console_new();
-        agent.disk = writer_new();
-        agent.ports = ports_claim(addresses_port_count(config->topology));
-        agent.input = input_new(agent.base, agent.console, topology_size(config->topology) == 1);
+        agent.launch.disk = writer_new();
+        agent.launch.ports = ports_claim(addresses_port_count(config->topology));
+        agent.launch.input =
+            input_new(agent.base, agent.console, topology_size(config->topology) == 1);
         loop(&agent);
-        input_free(agent.input);
-        writer_finish(agent.disk);
+        input_free(agent.launch.input);
+        writer_finish(agent.launch.disk);
         console_free(agent.console);
     } else {
         loop(&agent);
     }
-    ports_release(&agent.ports);
+    ports_release(&agent.launch.ports);
     event_free(agent.stop_timer);
     event_base_free(agent.base);
     free(agent.address);
-    return (struct agent_result){agent.exit_code, agent.finished && !agent.dismissed};
+    return (struct agent_result){agent.exit_code, agent.job.finish == FINISH_JOB};
 }

@@ -1,18 +1,19 @@
-/* One start of an instance, from its keeper's birth to its keeper's end. */
+/* An attempt: one start of an instance, and all its processes. */
 #pragma once
 
-#include "agent/chatter.h"
-#include "agent/environment.h"
-#include "agent/launcher_hold.h"
-#include "agent/output.h"
-#include "agent/progress.h"
-#include "agent/saving.h"
-#include "agent/transfers.h"
+#include "agent/launch/environment.h"
+#include "agent/launch/output.h"
+#include "agent/ranks/chatter.h"
+#include "agent/ranks/progress.h"
+#include "agent/state.h"
+#include "agent/stop/launcher_hold.h"
+#include "agent/stop/saving.h"
+#include "agent/stop/transfers.h"
 
-enum tenure {
-    TENURE_OWN,    /* we started it */
-    TENURE_GUEST,  /* preload only: one rank, started by someone else */
-    TENURE_REMOTE, /* ranks that a launcher started here, for an instance on another node */
+enum origin {
+    ORIGIN_OWN,      /* we started it */
+    ORIGIN_EXTERNAL, /* preload only: one rank, started by someone else */
+    ORIGIN_REMOTE,   /* ranks that a launcher started here, for an instance on another node */
 };
 
 enum stop_phase {
@@ -42,16 +43,16 @@ struct attempt {
     struct attempt *prev, *next;
     struct agent *agent;
     char instance[48];
-    uint64_t token;
+    uint64_t id;
     const struct role *role;
-    struct member *members;
+    struct attached *attached;
     struct progress progress;
     struct chatter chatter;
     struct transfers transfers;
     struct saving saving;
     uint64_t oom_kills; /* the cgroup's count when it began */
     uint64_t alive_ms;  /* not our own: when it was last seen */
-    enum tenure tenure;
+    enum origin origin;
     bool refused;
     bool gone;
 
@@ -62,7 +63,7 @@ struct attempt {
     uint64_t keeper_start;
     pid_t keeper;
     int keeper_socket;
-    struct event *keeper_news;
+    struct event *keeper_readable;
     bool keeper_killed;
     pid_t pid;
     char *script;        /* of its first process, if that is a shell and has ranks */
@@ -85,28 +86,15 @@ struct attempt {
     uint64_t kill_ms;
     struct stop stop;
     struct launcher_hold hold;
-    struct processes strays; /* descendants of a rank that is not our child */
+    struct processes descendants; /* descendants of a rank that is not our child */
 };
 
-struct attempt *attempt_new(struct agent *agent, enum tenure tenure, const char *instance,
-                            uint64_t token);
-struct attempt *attempt_find(struct agent *agent, const char *instance, uint64_t token);
-void attempt_free(struct attempt *attempt);
+struct attempt *attempt_new(struct agent *agent, enum origin origin, const char *instance,
+                            uint64_t id);
+struct attempt *attempt_find(struct agent *agent, const char *instance, uint64_t id);
 
-/* Starts the command in the attempt's environment. Frees `earlier`, the instance's
- * last attempt here, which is gone; it may be NULL. */
-void attempt_launch(struct attempt *attempt, struct attempt *earlier);
+/* Queues an event about it for the coordinator. `diagnosis` may be NULL. */
+void attempt_post(struct attempt *attempt, Wire__Event *event, const struct diagnosis *diagnosis);
 
-/* Its processes in a scan, without its keeper. free() the items. */
-struct processes attempt_tree(const struct attempt *attempt, const struct processes *scan);
-
-/* Tells the coordinator that nothing of it is left. */
-void attempt_declare_gone(struct attempt *attempt);
-
-void attempts_tick(struct agent *agent);
-
-/* A child of ours has been reaped, which may have been a keeper. */
-void attempts_reap(struct agent *agent, pid_t pid, bool killed);
-
-/* Signals every process of the job on this node, but not their keepers. */
-void attempts_signal(const struct agent *agent, int signal);
+/* Warns, once, if the disk has not taken all of the logs. */
+void attempts_check_logs(struct agent *agent);

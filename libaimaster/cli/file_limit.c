@@ -4,7 +4,7 @@
 #include <sys/param.h>
 #include <sys/resource.h>
 
-#include "agent/addresses.h"
+#include "agent/launch/addresses.h"
 #include "wire/channel.h"
 
 enum {

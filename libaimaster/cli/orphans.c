@@ -6,7 +6,7 @@
 #include <time.h>
 #include <unistd.h>
 
-#include "agent/identity.h"
+#include "agent/name.h"
 #include "base/clock.h"
 #include "base/text.h"
 #include "cli/commands.h"
@@ -53,7 +53,7 @@ static bool read_agent_from_page(pid_t pid, struct agent_identity *out)
     char *line = NULL;
     for (size_t capacity = 0; !found && getline(&line, &capacity, maps) > 0;) {
         const char *memfd = strstr(line, MEMFD_PREFIX);
-        found = memfd && identity_parse_agent_name(memfd + strlen(MEMFD_PREFIX), out);
+        found = memfd && agent_name_parse(memfd + strlen(MEMFD_PREFIX), out);
     }
     free(line);
     fclose(maps);
@@ -75,9 +75,8 @@ static bool names_dead_agent(pid_t pid, const struct agent_identity *self,
                              struct agent_identity *agent)
 {
     char *name = environ_of(pid, "AIMASTER_AGENT");
-    bool named =
-        name ? has_variable(pid, "AIMASTER_INSTANCE") && identity_parse_agent_name(name, agent)
-             : !has_variable(pid, "PATH") && read_agent_from_page(pid, agent);
+    bool named = name ? has_variable(pid, "AIMASTER_INSTANCE") && agent_name_parse(name, agent)
+                      : !has_variable(pid, "PATH") && read_agent_from_page(pid, agent);
     free(name);
     return named && agent->host == self->host &&
            (agent->run_dir == self->run_dir || agent->launch == self->launch) &&
@@ -198,7 +197,7 @@ static char *wait_until_gone(const struct processes *orphans, uint64_t timeout_m
 
 char *orphans_kill(const struct agent_config *config)
 {
-    struct agent_identity self = identity_of_agent(config);
+    struct agent_identity self = agent_identity_of_self(config);
     struct processes orphans = {0};
     add_by_agent_name(&orphans, &self);
     for (size_t known = 0; orphans.count > known;) {

@@ -1,6 +1,6 @@
 #include <criterion/criterion.h>
 
-#include "agent/identity.h"
+#include "agent/ranks/identity.h"
 
 #define VARIABLES(...)                                                                             \
     (&(struct environment){(char *[]){__VA_ARGS__}, COUNT_OF(((char *[]){__VA_ARGS__}))})

@@ -4,7 +4,7 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
-#include "agent/proc.h"
+#include "base/proc.h"
 
 static void end(const struct process *child)
 {
@@ -30,20 +30,20 @@ static struct process child_after(uint64_t start)
     }
 }
 
-static size_t children_since(uint64_t start, struct elders *elders)
+static size_t children_since(uint64_t start, struct older_processes *older)
 {
-    struct processes scan = proc_scan_since(start, elders);
+    struct processes scan = proc_scan_since(start, older);
     struct processes tree = proc_tree(&scan, getpid());
     free(tree.items);
     free(scan.items);
     return tree.count;
 }
 
-static struct elder *elder_of(const struct elders *elders, pid_t pid)
+static struct older_process *elder_of(const struct older_processes *older, pid_t pid)
 {
-    ARRAY_EACH (elder, *elders) {
-        if (elder->pid == pid) {
-            return elder;
+    ARRAY_EACH (entry, *older) {
+        if (entry->pid == pid) {
+            return entry;
         }
     }
     return NULL;
@@ -53,27 +53,27 @@ Test(proc, a_scan_passes_over_older_processes_until_they_are_wanted)
 {
     struct process old = child_after(0);
     struct process young = child_after(old.start);
-    struct elders elders = {0};
-    cr_expect_eq(children_since(young.start, &elders), 1);
-    cr_expect_eq(children_since(young.start, &elders), 1);
-    cr_expect_eq(children_since(old.start, &elders), 2);
-    cr_expect_eq(children_since(young.start + 1, &elders), 0);
+    struct older_processes older = {0};
+    cr_expect_eq(children_since(young.start, &older), 1);
+    cr_expect_eq(children_since(young.start, &older), 1);
+    cr_expect_eq(children_since(old.start, &older), 2);
+    cr_expect_eq(children_since(young.start + 1, &older), 0);
     end(&old);
-    cr_expect_eq(children_since(young.start, &elders), 1);
-    cr_expect_null(elder_of(&elders, old.pid));
+    cr_expect_eq(children_since(young.start, &older), 1);
+    cr_expect_null(elder_of(&older, old.pid));
     end(&young);
-    free(elders.items);
+    free(older.items);
 }
 
 Test(proc, a_process_with_an_older_ones_pid_is_not_passed_over)
 {
     struct process child = child_after(0);
-    struct elders elders = {0};
-    cr_assert_eq(children_since(child.start + 1, &elders), 0);
-    struct elder *before = elder_of(&elders, child.pid);
+    struct older_processes older = {0};
+    cr_assert_eq(children_since(child.start + 1, &older), 0);
+    struct older_process *before = elder_of(&older, child.pid);
     cr_assert_not_null(before);
-    *before = (struct elder){.pid = child.pid, .inode = before->inode + 1, .start = 0};
-    cr_expect_eq(children_since(child.start, &elders), 1);
+    *before = (struct older_process){.pid = child.pid, .inode = before->inode + 1, .start = 0};
+    cr_expect_eq(children_since(child.start, &older), 1);
     end(&child);
-    free(elders.items);
+    free(older.items);
 }

@@ -28,7 +28,7 @@ def same_fields(ours, real, fields):
 def test_nvml():
     code = """
         #include <nvml.h>
-        #include "agent/gpu/program/nvml.h"
+        #include "helpers/gpu/nvml.h"
         NVML_FUNCTIONS(SAME_CALL)
         SAME(NVML_STATUS_NOT_SUPPORTED, NVML_ERROR_NOT_SUPPORTED)
         SAME(NVML_STATUS_TIMEOUT, NVML_ERROR_TIMEOUT)
@@ -56,9 +56,9 @@ def test_a_wrong_declaration_would_show(wrong):
 @CUDA_12_AND_13
 def test_the_driver(toolkit):
     names = re.findall(
-        r"DRIVER_(\w+) =", read(SOURCE_DIR / "libaimaster/agent/gpu/program/driver.h")
+        r"DRIVER_(\w+) =", read(SOURCE_DIR / "libaimaster/helpers/gpu/driver.h")
     )
-    code = '#include <cuda.h>\n#include "agent/gpu/program/driver.h"\nDRIVER_FUNCTIONS(SAME_CALL)\n'
+    code = '#include <cuda.h>\n#include "helpers/gpu/driver.h"\nDRIVER_FUNCTIONS(SAME_CALL)\n'
     code += "".join(f"SAME(DRIVER_{name}, CUDA_ERROR_{name})\n" for name in names)
     assert len(names) > 5
     assert not compile_errors(code, toolkit)
@@ -98,7 +98,7 @@ def test_nccls_hooks():
 
 @pytest.mark.parametrize("gpu", ["sm_50", "sm_75", "sm_90", "sm_120"])
 def test_the_checks_kernel_assembles(tmp_path, gpu):
-    code = '#include "agent/gpu/program/kernel.h"\n#include <stdio.h>\n'
+    code = '#include "helpers/gpu/kernel.h"\n#include <stdio.h>\n'
     code += "int main(void) { fputs(KERNEL_PTX, stdout); }"
     steps = f"cc -xc - -I{SOURCE_DIR}/libaimaster && ./a.out > kernel.ptx && "
     steps += f"{nvidia()}/cuda_nvcc/bin/ptxas "

@@ -8,7 +8,7 @@
 #include <sys/prctl.h>
 #include <sys/wait.h>
 
-#include "agent/stacks/stacks.h"
+#include "agent/ranks/stacks.h"
 #include "diagnosis/hang/hang.h"
 
 static struct evidence_subject parse_subject(char *text, int index)

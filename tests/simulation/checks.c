@@ -51,8 +51,8 @@ static void check_overlap(const struct life *one, const struct life *other)
         (one->machine == other->machine ||
          (!one->machine->unreachable && !other->machine->unreachable))) {
         world_fail("one attempt: %s.%d runs on %s, and %s.%d on %s", one->attempt->instance,
-                   (int)one->attempt->token, one->machine->name, other->attempt->instance,
-                   (int)other->attempt->token, other->machine->name);
+                   (int)one->attempt->id, one->machine->name, other->attempt->instance,
+                   (int)other->attempt->id, other->machine->name);
     }
 }
 
@@ -79,7 +79,7 @@ static void check_timeout_is_fair(const struct job *job)
         if (node && (node->seat || node->hosts) && !calm) {
             return;
         }
-        at_hand += calm && !machine->broken && !machine->agent.stop_signal &&
+        at_hand += calm && !machine->broken && !machine->agent.shutdown.signal &&
                    (machine->pod < world.scenario->nodes || ledger->starts[0] > 0);
     }
     if (at_hand >= world.scenario->nodes && at_hand > 0 &&
@@ -125,7 +125,7 @@ void check_start(const struct life *life)
 {
     const struct rules *rules = &world.options.rules;
     const char *name = life->attempt->instance;
-    int attempt = (int)life->attempt->token;
+    int attempt = (int)life->attempt->id;
     int starts = ++ledger->starts[life->rank];
     int *last = &ledger->last_started[life->rank];
     if (ledger->amnesia) {

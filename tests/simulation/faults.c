@@ -1,6 +1,7 @@
 /* Deals a scenario's blows. */
 #include <signal.h>
 
+#include "agent/shutdown.h"
 #include "wire/message.h"
 #include "world.h"
 
@@ -13,7 +14,7 @@ TIMER_CALLBACK(on_sigterm)
 {
     struct machine *machine = living(data);
     if (machine) {
-        leave_on_signal(&machine->agent, SIGTERM);
+        shutdown_on_signal(&machine->agent, SIGTERM);
         machine_settle(machine);
     }
 }

@@ -2,6 +2,7 @@
 #include <signal.h>
 #include <sys/wait.h>
 
+#include "agent/local_coordinator.h"
 #include "world.h"
 
 #define PID 1
@@ -50,7 +51,7 @@ void headquarters_orphan(const struct machine *machine)
         return;
     }
     timer_disarm(&here->birth);
-    if (machine->agent.finished && !machine->agent.dismissed) {
+    if (machine->agent.job.finish == FINISH_JOB) {
         world_end_soon();
     } else {
         headquarters_kill();
@@ -66,7 +67,8 @@ static void follow_up(int exit_code)
         network_break(*machine, !killed);
     }
     if (here->parent && here->parent->up) {
-        host_reap(&here->parent->agent, PID, killed ? SIGKILL : W_EXITCODE(exit_code, 0));
+        local_coordinator_reap(&here->parent->agent, PID,
+                               killed ? SIGKILL : W_EXITCODE(exit_code, 0));
     } else if (!here->parent && killed) {
         timer_arm(&here->birth, world.now_ms + here->outage_ms);
     }

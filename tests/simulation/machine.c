@@ -1,7 +1,15 @@
-/* Pods and their agents. The conversation (link, greeting, outbox, orders, leave, host) is
+/* Pods and their agents. The conversation (link/, shutdown, local_coordinator) is
  * the product's; this is the loop of agent/agent.c around it. */
-#include "agent/addresses.h"
 #include "agent/gpu/gpu.h"
+#include "agent/launch/addresses.h"
+#include "agent/link/handlers.h"
+#include "agent/local_coordinator.h"
+#include "agent/ranks/listener.h"
+#include "agent/ranks/stack_collection.h"
+#include "agent/ranks/usage.h"
+#include "agent/ranks/watch.h"
+#include "agent/shutdown.h"
+#include "agent/teardown.h"
 #include "wire/message.h"
 #include "world.h"
 
@@ -23,9 +31,9 @@ TIMER_CALLBACK(on_tick)
     DL_FOREACH (agent->attempts, attempt) {
         agent->busy_ms = attempt->gone ? agent->busy_ms : now_ms;
     }
-    host_tick(agent);
-    link_tick(agent);
-    leave_tick(agent, now_ms);
+    local_coordinator_tick(agent);
+    handlers_tick(agent);
+    shutdown_tick(agent, now_ms);
     machine_settle(machine);
 }
 
@@ -42,8 +50,8 @@ TIMER_CALLBACK(on_checked)
 {
     struct machine *machine = data;
     machine->passed = !machine->broken;
-    link_post(&machine->agent, WIRE_EVENT(CHECKED, .exit_code = machine->broken,
-                                          .text = machine->broken ? "GPU 0 is lost" : ""));
+    agent_post(&machine->agent, WIRE_EVENT(CHECKED, .exit_code = machine->broken,
+                                           .text = machine->broken ? "GPU 0 is lost" : ""));
 }
 
 static void configure(struct machine *machine, int serial)
@@ -71,9 +79,9 @@ static void configure(struct machine *machine, int serial)
                        .console = (struct console *)machine,
                        .gpus = (struct gpus *)machine,
                        .address = "coordinator:1",
-                       .restart_timeout_ms = world.options.rules.restart_timeout_ms,
-                       .ports = {.numbers = machine->ports,
-                                 .count = addresses_port_count(&world.options.topology)}};
+                       .rules.restart_timeout_ms = world.options.rules.restart_timeout_ms,
+                       .launch.ports = {.numbers = machine->ports,
+                                        .count = addresses_port_count(&world.options.topology)}};
     for (size_t i = 0; i < COUNT_OF(machine->ports); i++) {
         machine->ports[i] = (uint32_t)(serial * COUNT_OF(machine->ports) + i);
     }
@@ -104,8 +112,8 @@ TIMER_CALLBACK(on_birth)
     timer_set(&machine->verdict, &machine->loop, on_checked, machine);
     timer_arm(&machine->tick, world.now_ms + TICK_MS);
     machine->agent.busy_ms = agent_now(&machine->agent);
-    host_start(&machine->agent);
-    link_open(&machine->agent);
+    local_coordinator_start(&machine->agent);
+    handlers_open_link(&machine->agent);
 }
 
 void pods_open(void)
@@ -127,7 +135,7 @@ void machine_end(struct machine *machine, bool gently)
     while (agent->attempts) {
         attempt_free(agent->attempts);
     }
-    link_close(agent);
+    handlers_close_link(agent);
     network_unplug(machine, gently);
     timer_disarm(&machine->tick);
     timer_disarm(&machine->answer);
@@ -147,7 +155,8 @@ void machine_settle(struct machine *machine)
     if (machine->up && machine->loop.broken) {
         world_tell(DETAIL_PROCESSES, "  %s exits with %d", machine->name, machine->agent.exit_code);
         /* An outage so long that an agent gives up is a fault like any other. */
-        world.ledger.harms += !machine->agent.finished && !machine->agent.stop_signal;
+        world.ledger.harms +=
+            machine->agent.job.finish == FINISH_NONE && !machine->agent.shutdown.signal;
         machine_end(machine, true);
     }
 }
@@ -168,7 +177,7 @@ void machines_free(void)
     free(world.machines.items);
 }
 
-void examine(struct agent *agent, const Wire__Request *request)
+void stack_collection_begin(struct agent *agent, const Wire__Request *request)
 {
     struct machine *machine = agent->config->data;
     machine->question = request->id;
@@ -211,9 +220,9 @@ uint64_t proc_oom_kills(void)
 }
 
 /* clang-format off */
-void agent_check_disk(struct agent *agent) {}
-void attach_accept(struct agent *agent) {}
-void members_poll(struct agent *agent) {}
+void attempts_check_logs(struct agent *agent) {}
+void listener_accept(struct agent *agent) {}
+void watch_ranks(struct agent *agent) {}
 void usage_scan(struct agent *agent, bool now) {}
 /* clang-format on */
 /* NOLINTEND(misc-unused-parameters) */

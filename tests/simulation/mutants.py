@@ -61,7 +61,7 @@ BY_STORIES = [
     ("a_retired_node", "policy/loss.c", "&& !node_is_unfit(*node)", ""),
     ("a_start_waits", "policy/restart.c", "(*node)->strays &&", "false &&"),
     ("a_failed_check_waits", "policy/check.c", "(*node)->restored ||", ""),
-    ("a_message_of_an_older", "agent/link.c", "message->epoch < agent->epoch", "false"),
+    ("a_message_of_an_older", "agent/link/link.c", "message->epoch < link->epoch", "false"),
     ("a_message_of_an_older", "coordinator/session.c", "node && !stale", "node"),
     ("a_coordinator_whose_clock", "coordinator/session.c", "message->epoch > self->epoch", "false"),
     ("a_journal_that_is_behind", "policy/node.c", "i < applicant->holding_count", "false"),

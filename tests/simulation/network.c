@@ -158,7 +158,7 @@ TIMER_CALLBACK(on_downward)
     } else {
         world_tell(DETAIL_MESSAGES, "    %s is %s", machine->name,
                    letter.news == CHANNEL_CONNECTED ? "connected" : "disconnected");
-        machine->channel.owner.on_news(&machine->agent, letter.news);
+        machine->channel.owner.on_news(machine->channel.owner.data, letter.news);
     }
     machine_settle(machine);
 }
@@ -275,8 +275,8 @@ void channel_send(struct channel *channel, const struct node_id *to, Wire__Messa
     struct letter letter = {.bytes = alloc(wire__message__get_packed_size(message))};
     letter.size = wire__message__pack(message, letter.bytes);
     if (!to) {
-        const struct agent *agent = channel->owner.data;
-        lane_send(&machine_of(&agent->config->id)->upward, letter);
+        struct machine *machine = (void *)((char *)channel - offsetof(struct machine, channel));
+        lane_send(&machine->upward, letter);
     } else if (holding) {
         ARRAY_PUSH(held, (struct parcel){*to, letter});
     } else {

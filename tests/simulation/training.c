@@ -2,6 +2,11 @@
  * A Sync job steps when all its instances have met; an Async worker needs only the servers. */
 #include <signal.h>
 
+#include "agent/launch/launch.h"
+#include "agent/launch/variables.h"
+#include "agent/ranks/sample.h"
+#include "agent/stop/stop.h"
+#include "agent/teardown.h"
 #include "world.h"
 
 #define LAUNCH_MS 300
@@ -152,7 +157,7 @@ static void read_page(struct life *life)
     struct attempt *attempt = life->attempt;
     if (life->steps > 0 && !life->attached) {
         life->attached = attempt->progress.notable = true;
-        link_send_event(attempt, WIRE_EVENT(RANK_ATTACHED, .rank = life->rank, .pid = 2), NULL);
+        attempt_post(attempt, WIRE_EVENT(RANK_ATTACHED, .rank = life->rank, .pid = 2), NULL);
     }
     if (life->steps > attempt->progress.steps) {
         attempt->progress.steps = life->steps;
@@ -164,16 +169,16 @@ static void tell_exit(const struct life *life)
 {
     struct attempt *attempt = life->attempt;
     const struct diagnosis *cause = attempt->stopping ? &causes[BLOW_NONE] : life->cause;
-    world_tell(DETAIL_PROCESSES, "  %s.%d exits with %d %s", attempt->instance, (int)attempt->token,
+    world_tell(DETAIL_PROCESSES, "  %s.%d exits with %d %s", attempt->instance, (int)attempt->id,
                life->exit_code, cause->error);
     attempt->exit_code = life->exit_code;
-    link_send_heartbeat(attempt->agent, attempt, 0);
+    sample_post(attempt);
     if (life->attached) {
-        link_send_event(attempt,
-                        WIRE_EVENT(RANK_ENDED, .rank = life->rank, .exit_code = life->exit_code),
-                        cause);
+        attempt_post(attempt,
+                     WIRE_EVENT(RANK_ENDED, .rank = life->rank, .exit_code = life->exit_code),
+                     cause);
     }
-    link_send_event(attempt, WIRE_EVENT(EXITED, .exit_code = life->exit_code), cause);
+    attempt_post(attempt, WIRE_EVENT(EXITED, .exit_code = life->exit_code), cause);
 }
 
 /* Returns whether it is gone. */
@@ -182,12 +187,12 @@ static bool observe(struct life *life)
     struct attempt *attempt = life->attempt;
     if (!attempt->pid && world.now_ms >= MIN(life->start_ms, life->exit_ms)) {
         attempt->pid = 2;
-        link_send_event(attempt, WIRE_EVENT(STARTED, .pid = attempt->pid), NULL);
+        attempt_post(attempt, WIRE_EVENT(STARTED, .pid = attempt->pid), NULL);
     }
     read_page(life);
     if (life->gpu_lost && attempt->pid && !attempt->stopping) {
         life->gpu_lost = false;
-        link_send_event(attempt, WIRE_EVENT(FAULTED, .rank = -1), &causes[BLOW_GPU_LOST]);
+        attempt_post(attempt, WIRE_EVENT(FAULTED, .rank = -1), &causes[BLOW_GPU_LOST]);
     }
     if (attempt->stopping && agent_now(attempt->agent) >= attempt->kill_ms) {
         stop_attempt(attempt, SIGKILL, 0, NULL);
@@ -214,7 +219,7 @@ void training_observe(struct machine *machine)
     }
 }
 
-struct environment environment_build(const struct environment_order *order)
+struct environment variables_build(const struct variables_order *order)
 {
     next_meeting = order->addresses->master.port;
     return (struct environment){0};
@@ -233,7 +238,7 @@ void attempt_launch(struct attempt *attempt, struct attempt *earlier)
                         .exit_ms = NEVER,
                         .gone_ms = NEVER};
     world_tell(DETAIL_STORY, "%s starts %s.%d", life.machine->name, attempt->instance,
-               (int)attempt->token);
+               (int)attempt->id);
     check_start(&life);
     if (life.machine->broken) {
         life.hung = life.gpu_lost = true;

@@ -4,7 +4,7 @@
 
 #include <sys/param.h>
 
-#include "agent/internal.h"
+#include "agent/attempt.h"
 #include "cli/options.h"
 #include "coordinator/internal.h"
 #include "policy/snapshot.h"

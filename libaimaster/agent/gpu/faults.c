@@ -4,9 +4,10 @@
 #include "agent/gpu/faults.h"
 
 #include <inttypes.h>
+#include <string.h>
 
 #include "agent/gpu/probe.h"
-#include "agent/internal.h"
+#include "agent/ranks/attached.h"
 #include "base/text.h"
 
 enum reach {
@@ -67,7 +68,7 @@ static void report(struct gpu_user user, const char *kind, const char *text)
     snprintf(diagnosis.fingerprint, sizeof diagnosis.fingerprint, "%08" PRIx32,
              (uint32_t)text_hash(TEXT_HASH_START, kind, strlen(kind)));
     TEXT_COPY(diagnosis.error, text);
-    link_send_event(user.attempt, WIRE_EVENT(FAULTED, .rank = user.rank), &diagnosis);
+    attempt_post(user.attempt, WIRE_EVENT(FAULTED, .rank = user.rank), &diagnosis);
 }
 
 static bool is_news(struct gpu_faults *faults, const char *text)
@@ -91,7 +92,7 @@ static void warn(struct gpu_faults *faults, struct agent *agent, const struct gp
                                                  : "it may have struck another process";
     char *text = alloc_printf("warning: %s; nothing is stopped, since %s", what, why);
     if (user && is_news(faults, text)) {
-        link_send_event(user->attempt, WIRE_EVENT(MESSAGE, .text = text), NULL);
+        attempt_post(user->attempt, WIRE_EVENT(MESSAGE, .text = text), NULL);
     } else if (!user && reach < REACH_PROGRAM && agent->console && is_news(faults, text)) {
         console_say(agent->console, "%s", text);
     }
@@ -134,16 +135,16 @@ void gpu_faults_read_pages(struct agent *agent)
 {
     struct attempt *attempt;
     DL_FOREACH (agent->attempts, attempt) {
-        struct member *member;
-        DL_FOREACH (attempt->members, member) {
-            struct page_cuda *cuda = &member->page->cuda;
+        struct attached *attached;
+        DL_FOREACH (attempt->attached, attached) {
+            struct page_cuda *cuda = &attached->page->cuda;
             const struct cuda_error *error = probe_fatal_error(cuda);
             if (error && error->cause == CUDA_CAUSE_HARDWARE && !cuda->fault_told &&
-                (member->announced || member->helper) && !member->ended &&
+                (attached->announced || attached->helper) && !attached->ended &&
                 gpu_attempt_is_running(attempt)) {
                 cuda->fault_told = true;
                 char *text = alloc_printf("CUDA error: %s", error->text);
-                report((struct gpu_user){attempt, member->identity.rank}, text, text);
+                report((struct gpu_user){attempt, attached->identity.rank}, text, text);
                 free(text);
             }
         }

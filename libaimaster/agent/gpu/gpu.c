@@ -2,14 +2,16 @@
 #include "agent/gpu/gpu.h"
 
 #include <dlfcn.h>
+#include <string.h>
 #include <sys/param.h>
 #include <sys/wait.h>
 
 #include "agent/gpu/child.h"
 #include "agent/gpu/faults.h"
-#include "agent/gpu/program/nvml.h"
-#include "agent/internal.h"
+#include "agent/gpu/users.h"
+#include "agent/state.h"
 #include "base/text.h"
+#include "helpers/gpu/nvml.h"
 
 #define STALE_MS SECONDS(5)
 #define FIRST_PAUSE_MS SECONDS(1)
@@ -121,8 +123,8 @@ size_t gpus_readings(struct gpus *gpus, struct gpu_reading out[NODE_GPUS_MAX])
 /* Frees `failure`, which is NULL for a pass. */
 static void answer(struct gpus *gpus, char *failure)
 {
-    link_post(gpus->agent,
-              WIRE_EVENT(CHECKED, .exit_code = failure != NULL, .text = failure ? failure : ""));
+    agent_post(gpus->agent,
+               WIRE_EVENT(CHECKED, .exit_code = failure != NULL, .text = failure ? failure : ""));
     free(failure);
 }
 

@@ -1,8 +1,9 @@
 #include "agent/gpu/users.h"
 
+#include <string.h>
 #include <sys/param.h>
 
-#include "agent/internal.h"
+#include "agent/ranks/attached.h"
 
 /* Half of the least pid_max. Pids that far apart may be in the wrong order. */
 enum { WRAPPED_PIDS = 16384 };
@@ -10,17 +11,17 @@ enum { WRAPPED_PIDS = 16384 };
 bool gpu_attempt_is_running(const struct attempt *attempt)
 {
     return !attempt->gone && !attempt->stopping && !attempt->refused &&
-           (attempt->tenure != TENURE_OWN || attempt->exit_code < 0);
+           (attempt->origin != ORIGIN_OWN || attempt->exit_code < 0);
 }
 
 static struct gpu_user find_user(const struct agent *agent, pid_t pid)
 {
     struct attempt *attempt;
     DL_FOREACH (agent->attempts, attempt) {
-        const struct member *member;
-        DL_SEARCH_SCALAR(attempt->members, member, process.pid, pid);
-        if (member && !(member->ended && member_exit_code(member) == 0)) {
-            return (struct gpu_user){attempt, member->identity.rank};
+        const struct attached *attached;
+        DL_SEARCH_SCALAR(attempt->attached, attached, process.pid, pid);
+        if (attached && !(attached->ended && attached_exit_code(attached) == 0)) {
+            return (struct gpu_user){attempt, attached->identity.rank};
         }
         if (attempt->keeper > 0 && proc_descends_from(pid, attempt->keeper)) {
             return (struct gpu_user){attempt, -1};
@@ -53,10 +54,10 @@ static struct pids list_launchers(const struct agent *agent)
     struct pids pids = {0};
     const struct attempt *attempt;
     DL_FOREACH (agent->attempts, attempt) {
-        const struct member *member;
-        DL_FOREACH (attempt->members, member) {
-            if (!member->ended && member->page->cuda.launches > 0) {
-                add_in_order(&pids, member->process.pid);
+        const struct attached *attached;
+        DL_FOREACH (attempt->attached, attached) {
+            if (!attached->ended && attached->page->cuda.launches > 0) {
+                add_in_order(&pids, attached->process.pid);
             }
         }
     }

@@ -7,8 +7,8 @@
 #include <sys/un.h>
 #include <unistd.h>
 
-#include "agent/keeper.h"
-#include "agent/proc.h"
+#include "agent/launch/keeper.h"
+#include "base/proc.h"
 
 /* Bound with no name, it gets an abstract one from the kernel. */
 int adoption_listen(char name[ADOPTION_NAME_SIZE])

@@ -12,7 +12,7 @@
 
 #include <stdbool.h>
 
-#include "agent/environment.h"
+#include "agent/launch/environment.h"
 
 struct ledger {
     int notes;

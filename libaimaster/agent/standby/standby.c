@@ -160,18 +160,18 @@ int standby_poll(struct standby *standby)
         }
         close_all(&standby->listener, 1);
     }
-    struct keeper_news news;
+    struct keeper_message message;
     ssize_t size;
-    while ((size = recv(standby->keeper_socket, &news, sizeof news, MSG_DONTWAIT)) == sizeof news) {
-        switch (news.kind) {
+    while ((size = recv(standby->keeper_socket, &message, sizeof message, MSG_DONTWAIT)) == sizeof message) {
+        switch (message.kind) {
         case KEEPER_STARTED:
-            standby->pid = news.value;
+            standby->pid = message.value;
             break;
         case KEEPER_LETS_GO:
             standby->forks = true;
             break;
         case KEEPER_EXITED:
-            return news.value;
+            return message.value;
         }
     }
     return size == 0 ? 128 + SIGKILL : -1;

@@ -10,7 +10,7 @@
  *   FORK     1 if it may become a template, else 0 */
 #pragma once
 
-#include "agent/keeper.h"
+#include "agent/launch/keeper.h"
 #include "agent/standby/ledger.h"
 
 struct standby {

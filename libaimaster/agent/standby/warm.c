@@ -4,9 +4,10 @@
 #include <fcntl.h>
 #include <fnmatch.h>
 #include <signal.h>
+#include <string.h>
 #include <unistd.h>
 
-#include "agent/internal.h"
+#include "agent/standby/ledger.h"
 #include "agent/standby/standby.h"
 
 struct warm {
@@ -164,7 +165,7 @@ static void start_standby(struct attempt *attempt)
     struct standby_model model = {.order = warm->order,
                                   .environment = &attempt->environment,
                                   .ledger = warm->ledger,
-                                  .number = (unsigned)attempt->token,
+                                  .number = (unsigned)attempt->id,
                                   .may_fork = attempt->agent->config->fork_standbys};
     warm->standby = standby_start(&model, warm->template);
     if (!warm->standby) {

@@ -3,7 +3,7 @@
 #pragma once
 
 #include "agent/attempt.h"
-#include "agent/keeper.h"
+#include "agent/launch/keeper.h"
 
 /* Starts the attempt under --warm-restart, from the standby of `earlier` if it can. Returns as
  * keeper_start does, and sets attempt->pid if the process is there already. */

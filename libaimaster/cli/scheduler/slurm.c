@@ -5,7 +5,7 @@
 #include <sys/param.h>
 #include <unistd.h>
 
-#include "agent/proc.h"
+#include "base/proc.h"
 #include "cli/environ.h"
 #include "cli/scheduler/hostlist.h"
 #include "cli/scheduler/internal.h"

@@ -1,5 +1,5 @@
 /* Stands in for CUDA's driver: a small GPU in host memory, with the faults that a test asks for. */
-#include "agent/gpu/program/driver.h"
+#include "helpers/gpu/driver.h"
 
 #include <stdlib.h>
 #include <string.h>

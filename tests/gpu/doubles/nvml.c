@@ -1,5 +1,5 @@
 /* Stands in for NVML. The file "events" has a line "GPU XID INSTANCE" for each event. */
-#include "agent/gpu/program/nvml.h"
+#include "helpers/gpu/nvml.h"
 
 #include <stdlib.h>
 #include <unistd.h>

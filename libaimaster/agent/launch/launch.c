@@ -1,0 +1,232 @@
+#include "agent/launch/launch.h"
+
+#include <errno.h>
+#include <signal.h>
+#include <string.h>
+#include <sys/socket.h>
+#include <unistd.h>
+
+#include "agent/launch/input.h"
+#include "agent/launch/keeper.h"
+#include "agent/launch/leftovers.h"
+#include "agent/launch/outcome.h"
+#include "agent/ranks/cause.h"
+#include "agent/ranks/listener.h"
+#include "agent/ranks/sample.h"
+#include "agent/ranks/watch.h"
+#include "agent/standby/warm.h"
+#include "agent/stop/stop.h"
+#include "agent/teardown.h"
+#include "base/text.h"
+
+static void read_evidence(struct attempt *attempt)
+{
+    listener_accept(attempt->agent);
+    if (attempt->output) {
+        output_drain(attempt->output);
+    }
+    watch_ranks(attempt->agent);
+}
+
+/* Tells the coordinator how it has ended, after all the evidence. */
+static void conclude(struct attempt *attempt)
+{
+    struct agent *agent = attempt->agent;
+    attempt->exit_code = outcome_exit_code(attempt);
+    warm_tick(attempt);
+    watch_ranks(agent);
+    sample_post(attempt);
+    outcome_explain(attempt);
+    struct diagnosis diagnosis = {.rank = -1};
+    if (attempt->exit_code != 0 && !attempt->stopping) {
+        cause_of_attempt(attempt, &diagnosis);
+    }
+    attempt_post(attempt, WIRE_EVENT(EXITED, .exit_code = attempt->exit_code), &diagnosis);
+    stop_attempt(attempt, SIGTERM, 0, NULL); /* whatever it has left behind */
+}
+
+/* A success is told only once what the command has left running is over. */
+static void first_process_exited(struct attempt *attempt, int status)
+{
+    if (attempt->status < 0) {
+        attempt->status = status;
+        attempt->exited_ms = attempt->idle_since_ms = agent_now(attempt->agent);
+    }
+    if (attempt->exit_code < 0) {
+        read_evidence(attempt);
+        if (attempt->keeper <= 0 || attempt->stopping || outcome_exit_code(attempt) != 0) {
+            conclude(attempt);
+        }
+    }
+}
+
+static void check_leftovers(struct attempt *attempt)
+{
+    if (attempt->stopping || outcome_exit_code(attempt) != 0) {
+        conclude(attempt);
+    } else if (leftovers_have_had_their_time(attempt)) {
+        conclude(attempt);
+        stop_attempt(attempt, SIGKILL, 0, NULL);
+    }
+}
+
+static void on_keeper_message(evutil_socket_t fd, short what, void *data)
+{
+    (void)what;
+    struct attempt *attempt = data;
+    struct keeper_message message;
+    ssize_t size;
+    while ((size = recv(fd, &message, sizeof message, MSG_DONTWAIT)) == sizeof message) {
+        if (message.kind == KEEPER_STARTED) {
+            attempt->pid = message.value;
+            attempt_post(attempt, WIRE_EVENT(STARTED, .pid = message.value), NULL);
+        } else {
+            first_process_exited(attempt, message.value);
+        }
+    }
+    if (size == 0) {
+        attempt_close_keeper_socket(attempt);
+    }
+}
+
+static bool is_keeper(const struct agent *agent, pid_t pid)
+{
+    const struct attempt *attempt;
+    DL_FOREACH (agent->attempts, attempt) {
+        if (attempt->keeper == pid || warm_keeper(attempt) == pid ||
+            warm_template_keeper(attempt) == pid) {
+            return true;
+        }
+    }
+    return false;
+}
+
+/* What a killed keeper held falls to us, since we are a subreaper too. Children
+ * older than the keeper came with an `exec aimaster`, and are not the job's. */
+static bool sweep(const struct attempt *attempt)
+{
+    const struct agent *agent = attempt->agent;
+    struct processes scan = proc_scan();
+    bool found = false;
+    ARRAY_EACH (process, scan) {
+        if (process->parent == getpid() && process->start >= attempt->keeper_start &&
+            process->pid != agent->coordinator.pid && !is_keeper(agent, process->pid) &&
+            !proc_is_our_helper(process->pid)) {
+            kill(process->pid, SIGKILL);
+            found = true;
+        }
+    }
+    free(scan.items);
+    return found;
+}
+
+static void attempt_keeper_ended(struct attempt *attempt, bool killed)
+{
+    if (attempt->keeper_socket >= 0) {
+        on_keeper_message(attempt->keeper_socket, 0, attempt);
+    }
+    attempt_close_keeper_socket(attempt);
+    attempt->keeper = 0;
+    attempt->keeper_killed = killed;
+    first_process_exited(attempt, 128 + SIGKILL);
+    if (!killed) {
+        attempt_declare_gone(attempt);
+    }
+}
+
+static void attempt_tick(struct attempt *attempt)
+{
+    warm_tick(attempt);
+    if (attempt->gone) {
+        return;
+    }
+    if (attempt->output) {
+        output_tick(attempt->output);
+    }
+    if (attempt->status >= 0 && attempt->exit_code < 0) {
+        check_leftovers(attempt);
+    }
+    if (attempt->keeper_killed && !sweep(attempt)) {
+        attempt_declare_gone(attempt);
+    }
+}
+
+static bool launch(struct attempt *attempt, struct attempt *earlier)
+{
+    struct agent *agent = attempt->agent;
+    struct keeper_order order = {.instance = attempt->instance,
+                                 .command = agent->config->command,
+                                 .environment = attempt->environment.items,
+                                 .agent = getpid(),
+                                 .open_files = agent->launch.open_files};
+    char *log = alloc_printf("%s/logs/%s.%u.log", agent->config->run_dir, attempt->instance,
+                             (unsigned)attempt->id);
+    attempt->output = output_new(agent->base, agent->console, agent->launch.disk, attempt->instance,
+                                 log, order.output);
+    free(log);
+    if (!attempt->output) {
+        return false;
+    }
+    input_rewind(agent->launch.input);
+    pid_t keeper = agent->config->warm_restart ? warm_start(attempt, earlier, order)
+                                               : keeper_start(&order, &attempt->keeper_socket);
+    close(order.output[0]);
+    close(order.output[1]);
+    if (keeper < 0) {
+        return false;
+    }
+    struct process process = {0};
+    proc_read(keeper, &process);
+    attempt->keeper = keeper;
+    attempt->keeper_start = process.start;
+    attempt->keeper_readable = event_new(agent->base, attempt->keeper_socket, EV_READ | EV_PERSIST,
+                                         on_keeper_message, attempt);
+    event_add(attempt->keeper_readable, NULL);
+    if (attempt->pid > 0) {
+        attempt_post(attempt, WIRE_EVENT(STARTED, .pid = attempt->pid), NULL);
+    }
+    return true;
+}
+
+void attempt_launch(struct attempt *attempt, struct attempt *earlier)
+{
+    bool launched = launch(attempt, earlier);
+    int error = errno;
+    if (earlier) {
+        attempt_free(earlier);
+    }
+    if (!launched) {
+        console_say(attempt->agent->console, "cannot start %s: %s", attempt->instance,
+                    strerror(error));
+        first_process_exited(attempt, 126);
+        attempt_declare_gone(attempt);
+    }
+}
+
+void attempts_tick(struct agent *agent)
+{
+    struct attempt *attempt;
+    DL_FOREACH (agent->attempts, attempt) {
+        attempt_tick(attempt);
+    }
+}
+
+void attempts_reap(struct agent *agent, pid_t pid, bool killed)
+{
+    struct attempt *attempt;
+    DL_SEARCH_SCALAR(agent->attempts, attempt, keeper, pid);
+    if (attempt) {
+        attempt_keeper_ended(attempt, killed);
+    }
+}
+
+void attempts_signal(const struct agent *agent, int signal)
+{
+    const struct attempt *attempt;
+    DL_FOREACH (agent->attempts, attempt) {
+        proc_signal_descendants(attempt->keeper, signal);
+        if (warm_keeper(attempt)) {
+            proc_signal_descendants(warm_keeper(attempt), signal);
+        }
+    }
+}

@@ -1,0 +1,216 @@
+#include "agent/launch/outcome.h"
+
+#include <signal.h>
+#include <string.h>
+
+#include "agent/launch/shell.h"
+#include "agent/stop/targets.h"
+
+/* A rank that trains on for this many steps after SIGTERM, and past the grace, has ignored it. */
+#define IGNORED_STEPS 20
+
+/* Lines of output after a traceback's first, beyond which the script has gone on from it. */
+#define TRACEBACK_LINES 200
+
+void outcome_note_sigterm(struct attached *attached)
+{
+    struct agent *agent = attached->attempt->agent;
+    uint32_t sigterms = attached->page->foreign_sigterms;
+    if (sigterms != attached->sigterms && !attached->attempt->stopping &&
+        !attached->under_timeout) {
+        attached->preempted = true;
+        attached->sigterm_ms = agent_now(agent);
+        attached->sigterm_steps = attached->page->steps;
+    } else if (attached->preempted && attached->page->steps != attached->steps) {
+        attached->preempted = attached->steps < attached->sigterm_steps + IGNORED_STEPS ||
+                              agent_now(agent) - attached->sigterm_ms < agent->rules.grace_ms;
+    }
+    attached->sigterms = sigterms;
+}
+
+void outcome_warn_of_teardown(const struct attached *attached)
+{
+    if (!attached->helper && attached_crashed_in_teardown(attached)) {
+        agent_warn(attached->attempt->agent,
+                   alloc_printf("%s (rank %d) crashed in its teardown, after its program had ended "
+                                "with status 0",
+                                attached->attempt->instance, attached->identity.rank));
+    }
+}
+
+/* A pool's worker, or a script's background job, that was ended once the work was done. */
+static bool was_dismissed(const struct attached *attached)
+{
+    bool outlived_another = false;
+    const struct attached *other;
+    DL_FOREACH (attached->attempt->attached, other) {
+        outlived_another |= attached->program && other->program && other->ended &&
+                            strcmp(attached->program, other->program) != 0 &&
+                            attached_exit_code(other) == 0 && other->ended_ms <= attached->ended_ms;
+    }
+    return attached_exit_code(attached) < 0 && !attached_has_error(attached) &&
+           (attached->page->disposable || outlived_another);
+}
+
+/* A rank that had a successor has been forgotten by now. */
+static const struct attached *find_failed_rank(const struct attempt *attempt)
+{
+    const struct attached *attached;
+    DL_FOREACH (attempt->attached, attached) {
+        bool first = attached->process.pid == attempt->pid;
+        if (attached->ended && !attached->helper && attached_exit_code(attached) != 0 &&
+            !was_dismissed(attached) && (!first || attached->preempted)) {
+            return attached;
+        }
+    }
+    return NULL;
+}
+
+/* Only its parent knows what killed a rank that left no status. */
+static int failure_code(const struct attached *failed)
+{
+    int code = attached_exit_code(failed);
+    return code < 0 ? 128 + SIGKILL : code;
+}
+
+static bool is_crash(int status)
+{
+    int signal = status - 128;
+    return signal == SIGABRT || signal == SIGSEGV || signal == SIGBUS || signal == SIGILL ||
+           signal == SIGFPE || signal == SIGTRAP;
+}
+
+/* Whether a crash in teardown is all that went wrong, and no wrapper has skipped anything for it.
+ * A launcher of several ranks exits with a status of its own. */
+static bool has_failed_only_in_teardown(const struct attempt *attempt)
+{
+    const struct attached *crashed = NULL;
+    int ranks = 0;
+    const struct attached *attached;
+    DL_FOREACH (attempt->attached, attached) {
+        if (!attached->helper && (!attached->ended || attached_exit_code(attached) != 0)) {
+            return false;
+        }
+        ranks += !attached->helper;
+        crashed = !attached->helper && attached_crashed_in_teardown(attached) ? attached : crashed;
+    }
+    bool crash = is_crash(attempt->status);
+    bool launchers_own = attempt->status < 128 && (attempt->under_launcher || ranks > 1);
+    if (!crashed || !(crash || launchers_own)) {
+        return false;
+    }
+    if (crashed->program) {
+        return shell_ends_with(attempt->script, crashed->program) ||
+               (crash && !shell_may_end_early(attempt->script));
+    }
+    return crashed->process.pid == attempt->pid || attempt->under_launcher;
+}
+
+int outcome_exit_code(const struct attempt *attempt)
+{
+    if (attempt->stopping) {
+        return attempt->status;
+    }
+    if (attempt->status != 0) {
+        return has_failed_only_in_teardown(attempt) ? 0 : attempt->status;
+    }
+    const struct attached *failed = find_failed_rank(attempt);
+    return failed ? failure_code(failed) : attempt->abandoned.exit_code;
+}
+
+/* A script that catches everything, prints the traceback and returns. */
+static void warn_of_traceback(struct attempt *attempt)
+{
+    static const char heading[] = "Traceback (most recent call last):";
+    size_t size;
+    const char *tail = output_tail(attempt->output, attempt->progress.step_position, &size);
+    const char *last = NULL;
+    for (const char *at = tail;
+         (at = memmem(at, size - (size_t)(at - tail), heading, strlen(heading))); at++) {
+        last = at;
+    }
+    size_t lines = 0;
+    for (const char *at = last; at && at < tail + size; at++) {
+        lines += *at == '\n';
+    }
+    struct diagnosis diagnosis = {0};
+    if (last && lines <= TRACEBACK_LINES) {
+        diagnose(&(struct death){.output = tail, .output_size = size, .exit_code = 1}, &diagnosis);
+    }
+    if (diagnosis.found) {
+        agent_warn(attempt->agent,
+                   alloc_printf("%s exited 0 right after a traceback, so its training may be "
+                                "unfinished: %s%s%s",
+                                attempt->instance, diagnosis.error,
+                                *diagnosis.location ? ", at " : "", diagnosis.location));
+    }
+}
+
+void outcome_explain(struct attempt *attempt)
+{
+    const struct attached *failed = attempt->status == 0 ? find_failed_rank(attempt) : NULL;
+    if (attempt->stopping) {
+        return;
+    }
+    if ((failed && !failed->preempted) || (attempt->status == 0 && attempt->abandoned.program)) {
+        agent_warn(
+            attempt->agent,
+            alloc_printf("%s exited 0, as a pipeline does without `set -o pipefail`, but its "
+                         "rank %d had failed and was not started again",
+                         attempt->instance,
+                         failed ? failed->identity.rank : attempt->abandoned.rank));
+    } else if (attempt->exit_code == 0 && attempt->status == 0 && attempt->output) {
+        warn_of_traceback(attempt);
+    }
+}
+
+/* A new string. */
+static char *name_program(pid_t pid)
+{
+    struct arguments arguments = proc_arguments(pid);
+    const char *name = arguments.count > 0 ? arguments.items[0] : "?";
+    for (size_t i = arguments.count; i-- > 1;) {
+        const char *suffix = strrchr(arguments.items[i], '.');
+        if ((suffix && strcmp(suffix, ".py") == 0) || strcmp(arguments.items[i - 1], "-m") == 0) {
+            name = arguments.items[i];
+        }
+    }
+    char *program = alloc_copy(basename(name));
+    arguments_free(&arguments);
+    return program;
+}
+
+void outcome_note_attach(struct attached *attached)
+{
+    struct attempt *attempt = attached->attempt;
+    struct process above;
+    if (!attempt->script && attempt->pid != attached->process.pid &&
+        proc_read(attempt->pid, &above)) {
+        attempt->script = shell_script(attempt->pid);
+        attempt->under_launcher = targets_is_launcher(&above);
+    }
+    attached->program = attempt->script ? name_program(attached->process.pid) : NULL;
+    attached->under_timeout =
+        proc_read(attached->process.parent, &above) && strcmp(above.name, "timeout") == 0;
+}
+
+/* An evaluation that follows a failed training does not make up for it. */
+void outcome_note_successor(struct attempt *attempt, pid_t pid)
+{
+    const struct attached *failed = find_failed_rank(attempt);
+    if (!attempt->script || (!failed && !attempt->abandoned.program)) {
+        return;
+    }
+    char *program = name_program(pid);
+    if (attempt->abandoned.program && strcmp(attempt->abandoned.program, program) == 0) {
+        free(attempt->abandoned.program);
+        memset(&attempt->abandoned, 0, sizeof attempt->abandoned);
+    } else if (!attempt->abandoned.program && failed->program &&
+               strcmp(failed->program, program) != 0 &&
+               !shell_has_fallback_for(attempt->script, failed->program)) {
+        attempt->abandoned.program = alloc_copy(failed->program);
+        attempt->abandoned.rank = failed->identity.rank;
+        attempt->abandoned.exit_code = failure_code(failed);
+    }
+    free(program);
+}

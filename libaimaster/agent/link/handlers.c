@@ -1,0 +1,126 @@
+#include "agent/link/handlers.h"
+
+#include <string.h>
+
+#include "agent/attempt.h"
+#include "agent/gpu/gpu.h"
+#include "agent/link/heartbeat.h"
+#include "agent/link/join.h"
+#include "agent/link/orders.h"
+#include "agent/ranks/stack_collection.h"
+#include "agent/ranks/usage.h"
+#include "agent/ranks/watch.h"
+#include "base/text.h"
+
+#define PING_WHILE_STOPPING_MS 500
+#define EXCERPT_SIZE (16 * 1024)
+
+/* For our last messages to leave. After the job's end, only the Bye is left. */
+#define LINGER_MS 1000
+#define LINGER_AFTER_FINISH_MS 100
+
+static void send_excerpt(struct agent *agent, const Wire__Request *request)
+{
+    struct attempt *attempt;
+    DL_FOREACH (agent->attempts, attempt) {
+        if (attempt->output && strcmp(attempt->instance, request->instance) == 0) {
+            uint64_t end = output_position(attempt->output);
+            size_t size;
+            const char *tail =
+                output_tail(attempt->output, end > EXCERPT_SIZE ? end - EXCERPT_SIZE : 0, &size);
+            const char *cut = end > size ? memchr(tail, '\n', size - 1) : NULL;
+            size_t skipped = cut ? (size_t)(cut + 1 - tail) : 0;
+            Wire__Excerpt excerpt = WIRE__EXCERPT__INIT;
+            excerpt.answers = request->id;
+            excerpt.text = text_clean(tail + skipped, size - skipped);
+            link_send(agent->link, WIRE_MESSAGE(EXCERPT, excerpt, &excerpt));
+            free(excerpt.text);
+        }
+    }
+}
+
+/* An agent that the library has started stays while it has ranks. */
+static void take_finish(struct agent *agent, const Wire__Finish *finish)
+{
+    agent->job.finish = finish->dismissed ? FINISH_NODE : FINISH_JOB;
+    if (agent->config->command) {
+        link_stop_listening(agent->link);
+        attempts_check_logs(agent);
+        if (!agent->config->membership.quiet || finish->dismissed) {
+            agent_say(agent, finish->summary);
+        }
+        agent_exit(agent, finish->exit_code);
+    }
+}
+
+static void on_message(void *data, const Wire__Message *message)
+{
+    struct agent *agent = data;
+    switch (message->body_case) {
+    case WIRE__MESSAGE__BODY_WELCOME:
+        join_take_welcome(agent, message->welcome);
+        break;
+    case WIRE__MESSAGE__BODY_FINISH:
+        take_finish(agent, message->finish);
+        break;
+    case WIRE__MESSAGE__BODY_ORDERS:
+        orders_obey(agent, message->orders);
+        break;
+    case WIRE__MESSAGE__BODY_SAMPLE:
+        watch_ranks(agent);
+        usage_scan(agent, true);
+        heartbeat_send(agent, message->sample->id);
+        break;
+    case WIRE__MESSAGE__BODY_COLLECT:
+        stack_collection_begin(agent, message->collect);
+        break;
+    case WIRE__MESSAGE__BODY_CHECK:
+        if (agent->config->command) {
+            gpus_check(agent->gpus);
+        }
+        break;
+    case WIRE__MESSAGE__BODY_SEND_EXCERPT:
+        send_excerpt(agent, message->send_excerpt);
+        break;
+    case WIRE__MESSAGE__BODY_NOTICE:
+        if (!agent->config->membership.quiet) {
+            agent_say(agent, message->notice);
+        }
+        break;
+    default: /* the link's own, and those that only a coordinator gets */
+        break;
+    }
+}
+
+static void on_hello_due(void *data)
+{
+    join_send_hello(data);
+}
+
+static void on_refusal(void *data, uint64_t attempt_id, const char *reason)
+{
+    join_take_refusal(data, attempt_id, reason);
+}
+
+void handlers_open_link(struct agent *agent)
+{
+    const struct agent_config *config = agent->config;
+    agent->link = link_new(&(struct link_owner){agent->base, &agent->clock, agent, on_hello_due,
+                                                on_refusal, on_message},
+                           config->keys, &config->dial, &config->id);
+    agent->job.refusal = config->keys ? NULL : alloc_copy(config->keyless);
+}
+
+void handlers_tick(struct agent *agent)
+{
+    link_tick(agent->link, agent->shutdown.signal ? PING_WHILE_STOPPING_MS : PING_MS);
+    heartbeat_tick(agent);
+}
+
+void handlers_close_link(struct agent *agent)
+{
+    link_free(agent->link, !agent->shutdown.leaves_ranks,
+              agent->job.finish == FINISH_NONE ? LINGER_MS : LINGER_AFTER_FINISH_MS);
+    agent->link = NULL;
+    join_free(agent);
+}

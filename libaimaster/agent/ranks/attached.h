@@ -1,0 +1,87 @@
+/* An attached process: one that has handed its page over. It is a rank, or a helper of one. */
+#pragma once
+
+#include "agent/attempt.h"
+#include "agent/ranks/identity.h"
+#include "agent/stop/writes.h"
+
+/* As PyTorch names the process. */
+#define LOADER_WORKER_NAME "pt_data_worker"
+
+/* How long a dead rank is kept for a coordinator that has yet to hear of its exit. */
+#define UNREPORTED_EXIT_MS SECONDS(2)
+
+/* NOLINTNEXTLINE(clang-analyzer-optin.performance.Padding): few, and grouped by topic */
+struct attached {
+    struct attached *prev, *next;
+    struct attempt *attempt;
+    struct identity identity;
+    struct process process;
+    struct process launcher; /* of it and other ranks of its attempt; else its pid is 0 */
+
+    struct page *page;
+
+    int pidfd;     /* -1 if it has ended, or the kernel has none */
+    int stderr_fd; /* -1 unless we may have to tell it why it is ended */
+    struct event *death;
+    bool helper; /* another process has its rank, as a loader worker's parent does */
+    bool ended;
+    uint64_t attached_ms;
+    uint64_t ended_ms;
+    bool warned; /* that it runs unprotected */
+
+    /* What the coordinator has been told. */
+    bool announced;
+    uint64_t attach_event; /* the number of that event */
+    bool known_before;     /* a coordinator had had it when we last connected */
+    bool end_told;
+    uint64_t end_event; /* the number of that event */
+    uint32_t error_told;
+
+    /* The counters when they were last read. */
+    uint64_t step;
+    uint64_t steps;
+    uint64_t activity;
+    uint64_t collectives;
+    uint64_t cpu_ms;
+
+    /* For outcome.c. */
+    char *program;  /* as a script would name it; NULL unless a script runs it */
+    bool preempted; /* it has handled a SIGTERM that was not ours */
+    uint32_t sigterms;
+    uint64_t sigterm_ms;
+    uint64_t sigterm_steps;
+    bool under_timeout; /* SIGTERM from timeout(1) ends its time budget */
+    bool ending_seen;
+    uint64_t wrote_at_exit_ms; /* when it last wrote after its script had ended, or 0 */
+
+    /* For saving.c. */
+    struct writes writes;
+    bool writes_known;
+    uint32_t http_sent;
+    uint8_t save_events;
+    uint64_t sampled_steps;
+    uint32_t failures_seen;     /* its collectives that had thrown, at the last sample */
+    uint32_t failures_outlived; /* and before its last step */
+    uint64_t save_cpu_ms;
+    uint64_t computed_ms;
+};
+
+/* Takes the page and the descriptor. */
+struct attached *attached_new(struct attempt *attempt, const struct identity *identity, pid_t pid,
+                              struct page *page, int stderr_fd);
+void attached_free(struct attached *attached);
+void attached_close_files(struct attached *attached);
+
+/* Writes "aimaster: INSTANCE WHAT: WHY" to its standard error, if we hold that. */
+void attached_say(struct attached *attached, const char *what, const char *why);
+
+/* Whether it has raised an error, and taken no step since. */
+bool attached_has_error(const struct attached *attached);
+bool attached_is_in_collective(const struct attached *attached);
+
+/* Whether it died after its program had ended with status 0. */
+bool attached_crashed_in_teardown(const struct attached *attached);
+
+/* As its page tells it. -1 if it has left none, as when a signal has killed it. */
+int attached_exit_code(const struct attached *attached);

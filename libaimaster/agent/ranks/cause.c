@@ -1,0 +1,193 @@
+#include "agent/ranks/cause.h"
+
+#include <signal.h>
+#include <stdio.h>
+#include <string.h>
+
+#include "agent/gpu/probe.h"
+#include "aimaster.h"
+#include "base/text.h"
+#include "base/url.h"
+#include "diagnosis/hang/cuda.h"
+
+/* With no output to read, a rank that dies after so long in one CUDA call has timed out. */
+#define WATCHDOG_LEAST_MS SECONDS(5)
+
+/* The flags' keywords, and those that the attempt's own processes have added. */
+static struct keywords retryable_keywords(const struct attempt *attempt)
+{
+    struct keywords keywords = {0};
+    ARRAY_EACH (keyword, attempt->agent->rules.retryable) {
+        ARRAY_PUSH(keywords, alloc_copy(*keyword));
+    }
+    const struct attached *attached;
+    DL_FOREACH (attempt->attached, attached) {
+        for (uint32_t i = 0; i < attached->page->keyword_count && i < PAGE_KEYWORDS; i++) {
+            ARRAY_PUSH(keywords,
+                       alloc_printf("%.*s", PAGE_KEYWORD_SIZE - 1, attached->page->keywords[i]));
+        }
+    }
+    return keywords;
+}
+
+static void diagnose_with_rules(const struct attempt *attempt, struct death *death,
+                                struct diagnosis *out)
+{
+    death->retryable = retryable_keywords(attempt);
+    death->fatal = attempt->agent->rules.fatal;
+    death->oom_killed = !death->alive && proc_oom_kills() > attempt->oom_kills;
+    diagnose(death, out);
+    ARRAY_EACH (keyword, death->retryable) {
+        free(*keyword);
+    }
+    free(death->retryable.items);
+}
+
+static void diagnose_page(const struct attached *attached, struct diagnosis *out)
+{
+    char *text = alloc_printf("%.*s", PAGE_ERROR_SIZE - 1, attached->page->error);
+    url_mask(text, strlen(text));
+    struct death death = {.output = text, .output_size = strlen(text), .exit_code = 1};
+    diagnose_with_rules(attached->attempt, &death, out);
+    if (!out->found) {
+        /* Whatever it looks like, the program has said that this is its error. */
+        char *labelled = alloc_printf("Error: %s", text);
+        death = (struct death){.output = labelled, .output_size = strlen(labelled), .exit_code = 1};
+        diagnose_with_rules(attached->attempt, &death, out);
+        TEXT_COPY(out->error, text);
+        out->error[strcspn(out->error, "\n")] = '\0';
+        out->found = true;
+        free(labelled);
+    }
+    uint32_t verdict = attached->page->error_verdict;
+    if (verdict == AIMASTER_VERDICT_RETRY || verdict == AIMASTER_VERDICT_FATAL) {
+        out->verdict = verdict == AIMASTER_VERDICT_RETRY ? VERDICT_RETRY : VERDICT_FATAL;
+        out->blame = BLAME_ROOT;
+    }
+    free(text);
+}
+
+/* What a program says of a dead CUDA context is often vague, or nothing at all. */
+static void consider_context(const struct attached *attached, struct diagnosis *out)
+{
+    const struct cuda_error *error = probe_fatal_error(&attached->page->cuda);
+    if (!error || (out->found && out->verdict != VERDICT_UNKNOWN)) {
+        return;
+    }
+    char *text = alloc_printf("RuntimeError: CUDA error: %s", error->text);
+    struct death death = {.output = text, .output_size = strlen(text), .exit_code = 1};
+    struct diagnosis seen;
+    diagnose_with_rules(attached->attempt, &death, &seen);
+    if (!out->found || seen.verdict != VERDICT_UNKNOWN) {
+        TEXT_COPY(seen.error, strstr(text, "CUDA"));
+        TEXT_COPY(seen.location, out->location);
+        seen.rank = attached->identity.rank;
+        *out = seen;
+    }
+    free(text);
+}
+
+/* NCCL's watchdog raises nothing: it prints, and aborts a rank that was only waiting. */
+static void consider_watchdog(const struct attached *attached, struct diagnosis *out)
+{
+    const struct attempt *attempt = attached->attempt;
+    if (!probe_uses_nccl(attached->page)) {
+        return;
+    }
+    uint64_t blocked_ms = probe_blocked_ms(&attached->page->cuda);
+    if (attempt->output) {
+        struct death death = {.exit_code = 128 + SIGABRT};
+        struct diagnosis printed;
+        output_drain(attempt->output);
+        death.output =
+            output_tail(attempt->output, attempt->progress.step_position, &death.output_size);
+        diagnose_with_rules(attempt, &death, &printed);
+        /* A timeout takes minutes, so no death that is seen only now has caused it. */
+        bool timed_out = strcmp(printed.category, "collective_timeout") == 0;
+        if (printed.found && printed.blame == BLAME_VICTIM &&
+            (timed_out || printed.rank == attached->identity.rank || blocked_ms > 0)) {
+            *out = printed;
+        }
+    } else if (blocked_ms >= WATCHDOG_LEAST_MS) {
+        out->blame = BLAME_VICTIM;
+    }
+}
+
+static bool has_left_when_asked(const struct attached *attached)
+{
+    return attached->preempted && attached_exit_code(attached) == 128 + SIGTERM;
+}
+
+void cause_of_rank(const struct attached *attached, struct diagnosis *out)
+{
+    int exit_code = attached_exit_code(attached);
+    if (has_left_when_asked(attached)) {
+        diagnose_with_rules(attached->attempt,
+                            &(struct death){.output = "", .exit_code = exit_code}, out);
+        TEXT_COPY(out->error, "it was pre-empted: it left after a SIGTERM that was not ours");
+        out->found = true;
+        out->blame = BLAME_ROOT;
+    } else if (attached_has_error(attached)) {
+        diagnose_page(attached, out);
+    } else {
+        /* Only its parent knows the signal. The commonest is taken for granted. */
+        struct death death = {.output = "", .exit_code = exit_code < 0 ? 128 + SIGKILL : exit_code};
+        diagnose_with_rules(attached->attempt, &death, out);
+        if (exit_code < 0 && !death.oom_killed) {
+            TEXT_COPY(out->error, "it died with no exit status, as of a signal");
+            consider_watchdog(attached, out);
+        }
+    }
+    consider_context(attached, out);
+    out->rank = attached->identity.rank;
+}
+
+/* A line that reads like no error may still be the reason, as with sys.exit("bad shard"). */
+static void add_last_line(const struct output *output, struct diagnosis *out)
+{
+    char *line = output_last_line(output);
+    size_t length = strlen(out->error);
+    if (*line) {
+        snprintf(out->error + length, sizeof out->error - length, ", after \"%s\"", line);
+    }
+    free(line);
+}
+
+/* A child that exited is not what killed its parent with a signal. */
+static bool may_have_ended_instance(const struct attached *attached)
+{
+    int exit_code = attached_exit_code(attached);
+    return attached->attempt->exit_code <= 128 || exit_code < 0 || exit_code > 128;
+}
+
+void cause_of_attempt(const struct attempt *attempt, struct diagnosis *out)
+{
+    struct death death = {
+        .output = "", .exit_code = attempt->exit_code, .alive = attempt->exit_code < 0};
+    if (attempt->output) {
+        death.output = output_tail(
+            attempt->output, death.alive ? attempt->progress.step_position : 0, &death.output_size);
+    }
+    diagnose_with_rules(attempt, &death, out);
+
+    /* A lone rank's own report outranks its output. Among several, the policy chooses. */
+    const struct attached *only = NULL;
+    const struct attached *attached;
+    int ranks = 0;
+    DL_FOREACH (attempt->attached, attached) {
+        only = attached->helper ? only : attached;
+        ranks += !attached->helper;
+    }
+    if (ranks == 1 && !death.alive && attached_has_error(only) && may_have_ended_instance(only) &&
+        (!out->found || only->page->error_verdict != AIMASTER_VERDICT_UNKNOWN)) {
+        diagnose_page(only, out);
+    }
+    if (ranks == 1 && !death.alive && has_left_when_asked(only)) {
+        cause_of_rank(only, out);
+    } else if (ranks == 1 && !death.alive) {
+        consider_context(only, out);
+    }
+    if (!out->found && !death.alive && attempt->exit_code < 128 && attempt->output) {
+        add_last_line(attempt->output, out);
+    }
+}

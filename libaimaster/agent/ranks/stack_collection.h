@@ -1,0 +1,7 @@
+/* Answers the coordinator's request for the counters and stacks of a job that may hang. */
+#pragma once
+
+#include "agent/state.h"
+
+void stack_collection_begin(struct agent *agent, const Wire__Request *request);
+void stack_collections_cancel(struct agent *agent);

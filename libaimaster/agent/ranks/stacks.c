@@ -1,0 +1,288 @@
+#include "agent/ranks/stacks.h"
+
+#include <errno.h>
+#include <event2/buffer.h>
+#include <fcntl.h>
+#include <inttypes.h>
+#include <libgen.h>
+#include <sched.h>
+#include <signal.h>
+#include <spawn.h>
+#include <stdio.h>
+#include <string.h>
+#include <sys/param.h>
+#include <time.h>
+#include <unistd.h>
+
+#include "wire/evidence.h"
+
+enum { MAX_FAN_OUT = 32, MAX_OUTPUT = 32 * 1024 * 1024, TICKS = 4 };
+
+/* One run of the collector, which reads one process. */
+struct reader {
+    struct stacks_task *task;
+    struct evidence_process *process;
+    struct event *event; /* NULL unless it is running */
+    struct evbuffer *output;
+};
+
+struct stacks_task {
+    struct event_base *base;
+    struct evidence evidence;
+    void (*done)(struct evidence *, void *);
+    void *data;
+    char *program;
+    uint64_t deadline_ms;
+    struct event *timer;
+    unsigned ticks;
+    ARRAY(struct reader) readers;
+    size_t started;
+    size_t running;
+    size_t fan_out;
+};
+
+static uint64_t now_ms(void)
+{
+    struct timespec now;
+    clock_gettime(CLOCK_MONOTONIC, &now);
+    return (uint64_t)now.tv_sec * 1000 + (uint64_t)now.tv_nsec / 1000000;
+}
+
+static char *find_program(void)
+{
+    char self[PATH_MAX] = "";
+    if (readlink("/proc/self/exe", self, sizeof self - 1) < 0) {
+        self[0] = '\0';
+    }
+    return alloc_printf("%s/libexec/aimaster/stacks", dirname(dirname(self)));
+}
+
+/* The collector gets a session of its own: a Ctrl-Z that stopped it at the
+ * wrong moment would hold a thread of the job too. Returns an errno. */
+static int spawn(struct stacks_task *task, int32_t pid, int output)
+{
+    uint64_t now = now_ms();
+    char pid_text[16];
+    char timeout_text[24];
+    snprintf(pid_text, sizeof pid_text, "%" PRId32, pid);
+    snprintf(timeout_text, sizeof timeout_text, "%" PRIu64, MAX(task->deadline_ms, now + 1) - now);
+
+    sigset_t none;
+    sigset_t all;
+    sigemptyset(&none);
+    sigfillset(&all);
+    posix_spawnattr_t attributes;
+    posix_spawnattr_init(&attributes);
+    posix_spawnattr_setsigmask(&attributes, &none);
+    posix_spawnattr_setsigdefault(&attributes, &all);
+    posix_spawnattr_setflags(&attributes,
+                             POSIX_SPAWN_SETSIGMASK | POSIX_SPAWN_SETSIGDEF | POSIX_SPAWN_SETSID);
+    posix_spawn_file_actions_t files;
+    posix_spawn_file_actions_init(&files);
+    posix_spawn_file_actions_adddup2(&files, output, STDOUT_FILENO);
+    posix_spawn_file_actions_addopen(&files, STDIN_FILENO, "/dev/null", O_RDONLY, 0);
+
+    char *arguments[] = {task->program, pid_text, timeout_text, NULL};
+    pid_t child;
+    int error = posix_spawn(&child, task->program, &files, &attributes, arguments, environ);
+    posix_spawn_file_actions_destroy(&files);
+    posix_spawnattr_destroy(&attributes);
+    return error;
+}
+
+static void set_problem(struct evidence_process *process, char *problem)
+{
+    free(process->problem);
+    process->problem = problem;
+}
+
+/* The collector is not killed, because its pid may have been reaped and used
+ * again. It ends when it finds the pipe closed, or by its own timer. */
+static void reader_close(struct reader *reader)
+{
+    int descriptor = event_get_fd(reader->event);
+    event_free(reader->event);
+    close(descriptor);
+    evbuffer_free(reader->output);
+    reader->event = NULL;
+    reader->task->running--;
+}
+
+/* Each answer is its size and its bytes, and says more than the one before. */
+static bool unpack_last_answer(struct evbuffer *output, struct evidence *out)
+{
+    size_t left = evbuffer_get_length(output);
+    const uint8_t *at = evbuffer_pullup(output, -1);
+    const uint8_t *last = NULL;
+    uint32_t last_size = 0;
+    uint32_t size;
+    while (left >= sizeof size && (memcpy(&size, at, sizeof size), size <= left - sizeof size)) {
+        last = at + sizeof size;
+        last_size = size;
+        at = last + size;
+        left -= sizeof size + size;
+    }
+    return last && evidence_unpack(last, last_size, out);
+}
+
+static void reader_finish(struct reader *reader, const char *problem)
+{
+    struct evidence answer = {0};
+    if (unpack_last_answer(reader->output, &answer) && answer.count == 1 &&
+        answer.items[0].processes.count == 1) {
+        struct evidence_process given = *reader->process;
+        *reader->process = answer.items[0].processes.items[0];
+        answer.items[0].processes.items[0] = given;
+    } else {
+        set_problem(reader->process, alloc_copy(problem));
+    }
+    evidence_free(&answer);
+    reader_close(reader);
+}
+
+static void finish(struct stacks_task *task)
+{
+    static const char late[] = "no stacks: the time for taking them ran out";
+    for (size_t i = 0; i < task->readers.count; i++) {
+        struct reader *reader = &task->readers.items[i];
+        if (reader->event) {
+            reader_finish(reader, late);
+        } else if (i >= task->started) {
+            set_problem(reader->process, alloc_copy(late));
+        }
+    }
+    task->done(&task->evidence, task->data);
+    stacks_cancel(task);
+}
+
+static void advance(struct stacks_task *task);
+
+static void on_output(evutil_socket_t descriptor, short what, void *data)
+{
+    (void)what;
+    struct reader *reader = data;
+    int size;
+    do {
+        size = evbuffer_read(reader->output, descriptor, -1);
+    } while (size > 0 && evbuffer_get_length(reader->output) < MAX_OUTPUT);
+    if (size >= 0 || errno != EAGAIN) {
+        reader_finish(reader, "no stacks: the collector ended without an answer");
+        advance(reader->task);
+    }
+}
+
+static void reader_start(struct reader *reader)
+{
+    struct stacks_task *task = reader->task;
+    int ends[2];
+    int error = pipe2(ends, O_CLOEXEC) ? errno : 0;
+    if (!error) {
+        error = spawn(task, reader->process->pid, ends[1]);
+        close(ends[1]);
+        if (error) {
+            close(ends[0]);
+        }
+    }
+    if (error) {
+        set_problem(reader->process,
+                    alloc_printf("no stacks: cannot run %s: %s", task->program, strerror(error)));
+        return;
+    }
+    evutil_make_socket_nonblocking(ends[0]);
+    reader->output = evbuffer_new();
+    reader->event = event_new(task->base, ends[0], EV_READ | EV_PERSIST, on_output, reader);
+    event_add(reader->event, NULL);
+    task->running++;
+}
+
+static void start_readers(struct stacks_task *task)
+{
+    /* Collectors that are stuck must not use up the time of those behind them. */
+    size_t limit = task->fan_out * (1 + task->ticks);
+    while (task->started < task->readers.count && task->running < limit) {
+        reader_start(&task->readers.items[task->started++]);
+    }
+}
+
+static void advance(struct stacks_task *task)
+{
+    start_readers(task);
+    if (task->running == 0) {
+        finish(task);
+    }
+}
+
+static void on_tick(evutil_socket_t descriptor, short what, void *data)
+{
+    (void)descriptor;
+    (void)what;
+    struct stacks_task *task = data;
+    if (++task->ticks == TICKS) {
+        finish(task);
+    } else {
+        advance(task);
+    }
+}
+
+static size_t choose_fan_out(void)
+{
+    cpu_set_t cpus;
+    size_t count = sched_getaffinity(0, sizeof cpus, &cpus) ? MAX_FAN_OUT : CPU_COUNT(&cpus);
+    return MIN(MAX(2 * count, 8), MAX_FAN_OUT);
+}
+
+/* Ranks come before any child, in case time runs out. */
+static void queue_readers(struct stacks_task *task)
+{
+    for (int children = 0; children < 2; children++) {
+        ARRAY_EACH (subject, task->evidence) {
+            size_t end = MIN(subject->processes.count, children ? EVIDENCE_MAX_PROCESSES : 1);
+            for (size_t i = (size_t)children; i < end; i++) {
+                ARRAY_PUSH(task->readers,
+                           (struct reader){.task = task, .process = &subject->processes.items[i]});
+            }
+        }
+    }
+}
+
+struct stacks_task *stacks_take(struct event_base *base, struct evidence *subjects,
+                                uint64_t timeout_ms, void (*done)(struct evidence *, void *),
+                                void *data)
+{
+    struct stacks_task *task = alloc(sizeof *task);
+    *task = (struct stacks_task){.base = base,
+                                 .done = done,
+                                 .data = data,
+                                 .program = find_program(),
+                                 .deadline_ms = now_ms() + timeout_ms,
+                                 .fan_out = choose_fan_out()};
+    evidence_merge(&task->evidence, subjects);
+    queue_readers(task);
+    start_readers(task);
+
+    uint64_t tick_us = MAX(timeout_ms, 1) * 1000 / TICKS;
+    task->timer = event_new(base, -1, EV_PERSIST, on_tick, task);
+    event_add(task->timer,
+              &(struct timeval){(time_t)(tick_us / 1000000), (long)(tick_us % 1000000)});
+    if (task->running == 0) {
+        event_active(task->timer, EV_TIMEOUT, 0);
+    }
+    return task;
+}
+
+void stacks_cancel(struct stacks_task *task)
+{
+    if (!task) {
+        return;
+    }
+    ARRAY_EACH (reader, task->readers) {
+        if (reader->event) {
+            reader_close(reader);
+        }
+    }
+    event_free(task->timer);
+    evidence_free(&task->evidence);
+    free(task->readers.items);
+    free(task->program);
+    free(task);
+}

@@ -1,0 +1,12 @@
+/* The subjects of a hang's evidence: each rank with its counters, and the processes to take stacks
+ * of. */
+#pragma once
+
+#include "agent/state.h"
+#include "diagnosis/evidence.h"
+
+/* Those of one instance, or with "" of all. They have no stacks yet. */
+struct evidence subjects_list(const struct agent *agent, const char *instance);
+
+/* Whether its threads all wait with no timeout. For a subject that has its stacks. */
+enum blocked subject_find_blocked(const struct evidence_subject *subject);

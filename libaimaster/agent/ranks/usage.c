@@ -1,0 +1,140 @@
+#include "agent/ranks/usage.h"
+
+#include <sys/param.h>
+
+#include "agent/gpu/probe.h"
+#include "agent/ranks/activity.h"
+#include "agent/ranks/attached.h"
+#include "agent/ranks/tree.h"
+
+#define GPU_WAIT_MS SECONDS(5) /* a thread that waits for its GPU spins, which is not computing */
+
+/* /proc is scanned twenty times in the shortest interval, within these bounds. */
+#define SCAN_MIN_MS 200
+#define SCAN_MAX_MS 2000
+
+/* What its processes have written that is no work of their own: output, and gloo's traffic. */
+static uint64_t written_besides(struct attempt *attempt)
+{
+    uint64_t written = attempt->output ? output_written(attempt->output) : 0;
+    struct attached *attached;
+    DL_FOREACH (attempt->attached, attached) {
+        if (!attached->ended) {
+            written += writes_of_collectives(&attached->writes, attached->process.pid,
+                                             attached->page->collective_count);
+        }
+    }
+    return written;
+}
+
+static void measure_traffic(struct attempt *attempt, const struct processes *scan, uint64_t now_ms)
+{
+    struct progress *progress = &attempt->progress;
+    struct traffic sum = {.bytes = attempt->transfers.socket_bytes};
+    /* That grows while we count, so it is known only within bounds. */
+    uint64_t least = written_besides(attempt);
+    struct processes tree = attempt_tree(attempt, scan);
+    if (attempt->keeper > 0) {
+        proc_add_traffic(attempt->keeper, &sum);
+    }
+    ARRAY_EACH (process, tree) {
+        proc_add_traffic(process->pid, &sum);
+    }
+    free(tree.items);
+    uint64_t most = written_besides(attempt);
+    uint64_t moved = MAX(growth(progress->traffic.bytes, growth(most, sum.bytes)),
+                         growth(progress->traffic.device_bytes, sum.device_bytes));
+    uint64_t window_ms = now_ms - progress->traffic_ms;
+    bool enough = is_traffic(moved, window_ms);
+    /* What came with a step is dated by that step, or every hang would be seen late. */
+    bool stepped = progress->step_ms > progress->traffic_ms;
+    if (enough && !stepped) {
+        progress_mark(attempt, SIGNAL_IO);
+    }
+    if (enough || stepped || window_ms >= 1000) {
+        progress->traffic = (struct traffic){growth(least, sum.bytes), sum.device_bytes};
+        progress->traffic_ms = now_ms;
+    }
+}
+
+static void measure_cpu(struct attempt *attempt, const struct processes *scan, uint64_t now_ms)
+{
+    uint64_t window_ms = now_ms - attempt->agent->scan_ms;
+    struct attached *attached;
+    DL_FOREACH (attempt->attached, attached) {
+        struct process self;
+        if (attached->ended || attached->helper || !proc_read(attached->process.pid, &self)) {
+            continue;
+        }
+        struct processes tree = proc_tree(scan, self.pid);
+        uint64_t cpu_ms = self.cpu_ms;
+        ARRAY_EACH (process, tree) {
+            cpu_ms += process->cpu_ms;
+        }
+        free(tree.items);
+        if (is_computing(growth(attached->cpu_ms, cpu_ms), window_ms) &&
+            attempt->progress.step_ms <= attempt->agent->scan_ms &&
+            !attached_is_in_collective(attached) &&
+            probe_blocked_ms(&attached->page->cuda) < GPU_WAIT_MS) {
+            attempt->progress.computing_ms = now_ms;
+        }
+        attached->cpu_ms = cpu_ms;
+    }
+}
+
+static void add_use(struct progress *progress, const struct processes *scan, pid_t root,
+                    bool with_root)
+{
+    struct processes tree = proc_tree(scan, root);
+    struct process self;
+    if (with_root && proc_read(root, &self)) {
+        ARRAY_PUSH(tree, self);
+    }
+    ARRAY_EACH (process, tree) {
+        progress->cpu_ms += process->cpu_ms;
+        progress->memory_bytes += process->resident_bytes;
+    }
+    free(tree.items);
+}
+
+static void measure_use(struct attempt *attempt, const struct processes *scan)
+{
+    struct progress sum = {0};
+    if (attempt->keeper > 0) {
+        add_use(&sum, scan, attempt->keeper, false);
+    } else if (attempt->origin == ORIGIN_EXTERNAL && !attempt->attached->ended) {
+        add_use(&sum, scan, attempt->attached->process.pid, true);
+    }
+    if (sum.memory_bytes > 0) { /* else it has just exited, and its last figures stand */
+        attempt->progress.cpu_ms = sum.cpu_ms;
+        attempt->progress.memory_bytes = sum.memory_bytes;
+    }
+}
+
+void usage_scan(struct agent *agent, bool now)
+{
+    uint64_t period_ms = MIN(MAX(SCAN_MIN_MS, agent->rules.shortest_interval_ms / 20), SCAN_MAX_MS);
+    uint64_t now_ms = agent_now(agent);
+    struct attempt *attempt;
+    DL_FOREACH (agent->attempts, attempt) {
+        saving_sample(attempt);
+        /* What is open by the first step is a log, or a connection to a peer. */
+        now |= !attempt->gone && attempt->transfers.steps == 0 && attempt->saving.steps > 0;
+    }
+    if (!link_has_joined(agent->link) ||
+        now_ms - agent->scan_ms < (now ? TICK_MS / 2 : period_ms)) {
+        return;
+    }
+    struct processes scan = agent_scan(agent);
+    saving_scan(agent, &scan);
+    DL_FOREACH (agent->attempts, attempt) {
+        if (!attempt->gone && !attempt->stopping) {
+            chatter_judge(attempt, &scan);
+            measure_traffic(attempt, &scan, now_ms);
+            measure_cpu(attempt, &scan, now_ms);
+            measure_use(attempt, &scan);
+        }
+    }
+    agent->scan_ms = now_ms;
+    free(scan.items);
+}

@@ -1,0 +1,220 @@
+#include "agent/stop/saving.h"
+
+#include <signal.h>
+#include <string.h>
+#include <sys/param.h>
+
+#include "agent/gpu/probe.h"
+#include "agent/ranks/activity.h"
+#include "agent/ranks/attached.h"
+#include "agent/ranks/tree.h"
+
+/* More than a step's line in a log, and less than the smallest checkpoint. */
+#define LEAST_SAVE 1024
+
+/* More than what a monitor, a logger or a loader's queue writes at a time. */
+#define LEAST_BACKGROUND_SAVE (32 * 1024)
+
+/* A loop that polls a flag takes this many more steps before it saves. */
+#define LAST_STEPS 3
+
+/* Before and between its writes, a save may compute this long: copying weights, or compressing. */
+#define PREPARATION_MS SECONDS(5)
+#define COMPUTING_MS 100 /* of processor time, within SAVE_GAP_MS */
+
+struct written {
+    uint64_t training;
+    uint64_t others;
+};
+
+static struct written sample_rank(struct attached *attached)
+{
+    const struct page *page = attached->page;
+    struct writes before = attached->writes;
+    writes_read(&attached->writes, attached->process.pid, page->training_thread,
+                page->collective_count);
+    struct written written = {0};
+    if (attached->writes_known) {
+        written.training = growth(before.training, attached->writes.training);
+        written.others = growth(before.others_most, attached->writes.others_least);
+    }
+    attached->writes_known = true;
+    uint32_t sent = page->http_sent - attached->http_sent;
+    attached->http_sent += sent;
+    attached->attempt->transfers.socket_bytes += sent;
+    written.others += sent;
+
+    if (attached->steps != attached->sampled_steps) {
+        attached->sampled_steps = attached->steps;
+        attached->failures_outlived = attached->failures_seen;
+    }
+    attached->failures_seen = page->collectives_failed;
+    return written;
+}
+
+void saving_sample(struct attempt *attempt)
+{
+    struct saving *saving = &attempt->saving;
+    uint64_t now_ms = agent_now(attempt->agent);
+    uint64_t output = attempt->output ? output_written(attempt->output) : 0;
+    uint64_t printed = output - saving->printed;
+    uint64_t steps = progress_total_steps(attempt);
+    saving->wrote_ms = steps == saving->steps ? saving->wrote_ms : 0;
+    struct attached *attached;
+    DL_FOREACH (attempt->attached, attached) {
+        if (attached->ended) {
+            continue;
+        }
+        struct written written = sample_rank(attached);
+        if (written.training >= printed + LEAST_SAVE) {
+            saving->wrote_ms = now_ms;
+            attached->wrote_at_exit_ms = attached->ending_seen ? now_ms : 0;
+        }
+        /* An asynchronous save passes from one thread to another. */
+        uint8_t save_events = attached->page->save_events;
+        if (written.others >= printed + LEAST_BACKGROUND_SAVE ||
+            save_events != attached->save_events) {
+            saving->background_ms = now_ms;
+        }
+        attached->save_events = save_events;
+        attached->ending_seen = attached->page->ending != PAGE_ENDING_NONE;
+    }
+    saving->printed = output;
+    saving->steps = steps;
+}
+
+/* Loader workers send their batches through pipes, and a filter writes the output once more. */
+static void sample_children(struct attempt *attempt, const struct processes *tree)
+{
+    struct saving *saving = &attempt->saving;
+    uint64_t written = 0;
+    ARRAY_EACH (process, *tree) {
+        const struct attached *attached;
+        DL_SEARCH_SCALAR(attempt->attached, attached, process.pid, process->pid);
+        const struct process *parent = proc_find(tree, process->parent);
+        bool loads =
+            parent && !proc_is_shell(parent->pid) && proc_same_program(process->pid, parent->pid);
+        if (!attached && !loads && strcmp(process->name, "tee") != 0) {
+            written += proc_written(process->pid);
+        }
+    }
+    /* A wrapper takes over the count of a rank that it reaps. */
+    size_t ranks = 0;
+    const struct attached *attached;
+    DL_FOREACH (attempt->attached, attached) {
+        ranks += proc_find(tree, attached->process.pid) != NULL;
+    }
+    uint64_t output = attempt->output ? output_written(attempt->output) : 0;
+    if (ranks == saving->children_ranks &&
+        growth(saving->children_written, written) >=
+            output - saving->children_printed + LEAST_BACKGROUND_SAVE) {
+        saving->background_ms = agent_now(attempt->agent);
+    }
+    saving->children_ranks = ranks;
+    saving->children_written = written;
+    saving->children_printed = output;
+}
+
+void saving_scan(struct agent *agent, const struct processes *scan)
+{
+    transfers_scan(agent, scan);
+    struct attempt *attempt;
+    DL_FOREACH (agent->attempts, attempt) {
+        struct processes tree = attempt_tree(attempt, scan);
+        sample_children(attempt, &tree);
+        free(tree.items);
+    }
+}
+
+static bool has_lost_a_peer(const struct attached *attached)
+{
+    return attached->page->collectives_failed != attached->failures_outlived;
+}
+
+/* Neither dying of an uncaught error, nor blocked on its peers or its GPU. */
+static bool is_free_to_save(const struct attached *attached)
+{
+    return !attached_has_error(attached) &&
+           (has_lost_a_peer(attached) || !attached_is_in_collective(attached)) &&
+           probe_blocked_ms(&attached->page->cuda) == 0;
+}
+
+/* While a handler written in C runs, its signal is blocked. */
+static bool runs_handler(const struct attached *attached, const struct process *now)
+{
+    const struct page *page = attached->page;
+    bool has_handler = proc_catches(now, SIGTERM);
+    bool of_signal = page->handles_sigterm || (has_handler && proc_blocks(now, SIGTERM) &&
+                                               !proc_blocks(&attached->process, SIGTERM));
+    bool of_exception = has_lost_a_peer(attached) && (page->catches || has_handler);
+    return (of_signal || of_exception) && !page->finished;
+}
+
+static bool has_computed(struct attached *attached, const struct process *now, uint64_t now_ms)
+{
+    if (!attached->save_cpu_ms || now->cpu_ms >= attached->save_cpu_ms + COMPUTING_MS) {
+        attached->computed_ms = attached->save_cpu_ms ? now_ms : 0;
+        attached->save_cpu_ms = MAX(now->cpu_ms, 1);
+    }
+    return attached->computed_ms && now_ms - attached->computed_ms < SAVE_GAP_MS;
+}
+
+static bool is_recent(uint64_t time_ms, uint64_t now_ms, uint64_t within_ms)
+{
+    return time_ms && now_ms - time_ms < within_ms;
+}
+
+/* `steps` is how many each rank has taken since the stop began. */
+static bool rank_is_saving(struct attached *attached, uint64_t steps, uint64_t now_ms)
+{
+    const struct attempt *attempt = attached->attempt;
+    const struct page *page = attached->page;
+    struct process now;
+    if (attached->ended || !proc_read(attached->process.pid, &now) || now.state == 'T') {
+        return false;
+    }
+    bool computes = has_computed(attached, &now, now_ms);
+    if (page->saves || (computes && steps == 0 &&
+                        is_recent(attempt->saving.background_ms, now_ms, PREPARATION_MS) &&
+                        probe_blocked_ms(&page->cuda) == 0)) {
+        return true;
+    }
+    uint64_t wrote_ms = steps == 0 ? attempt->saving.wrote_ms : 0;
+    bool asked = (page->sigterms || page->polls_stop) && steps <= LAST_STEPS;
+    uint64_t sign_ms = MAX(wrote_ms, asked ? attempt->stop.signalled_ms : 0);
+    return is_free_to_save(attached) &&
+           (runs_handler(attached, &now) || is_recent(wrote_ms, now_ms, SAVE_GAP_MS) ||
+            (computes && is_recent(sign_ms, now_ms, PREPARATION_MS)));
+}
+
+bool saving_is_under_way(struct attempt *attempt, uint64_t steps_before)
+{
+    struct saving *saving = &attempt->saving;
+    saving_sample(attempt);
+    uint64_t now_ms = agent_now(attempt->agent);
+    char *writes = transfers_under_way(&attempt->transfers, now_ms);
+    saving->background_ms = writes ? now_ms : saving->background_ms;
+    free(writes);
+    uint64_t ranks = 0;
+    struct attached *attached;
+    DL_COUNT(attempt->attached, attached, ranks);
+    uint64_t steps = ranks ? howmany(growth(steps_before, saving->steps), ranks) : 0;
+    bool under_way = is_recent(saving->background_ms, now_ms, SAVE_GAP_MS);
+    DL_FOREACH (attempt->attached, attached) {
+        under_way |= rank_is_saving(attached, steps, now_ms);
+    }
+    return under_way;
+}
+
+/* gloo throws at once. NCCL waits for its timeout, which is too long to wait with it. */
+bool saving_may_follow(const struct attempt *attempt)
+{
+    bool may = false;
+    const struct attached *attached;
+    DL_FOREACH (attempt->attached, attached) {
+        const struct page *page = attached->page;
+        may |= page->catches && page->collectives_left > 0 && !probe_uses_nccl(page) &&
+               !attached->ended && !attached_has_error(attached) && !page->finished;
+    }
+    return may;
+}

@@ -1,0 +1,35 @@
+/* Whether an attempt is saving its work, and so should be left to finish. */
+#pragma once
+
+#include "base/proc.h"
+
+struct agent;
+struct attempt;
+
+/* A save may pause this long between two files. */
+#define SAVE_GAP_MS 1000
+
+struct saving {
+    uint64_t steps;         /* of all its ranks, when they were last looked at */
+    uint64_t printed;       /* its output, likewise */
+    uint64_t wrote_ms;      /* when a training thread last wrote since its last step, or 0 */
+    uint64_t background_ms; /* when anything but a training thread did, or 0 */
+
+    /* At the last scan: what its other processes had written, its output, and its ranks. */
+    uint64_t children_written;
+    uint64_t children_printed;
+    size_t children_ranks;
+};
+
+/* Notes what its ranks write. To be called every tick. */
+void saving_sample(struct attempt *attempt);
+
+/* Notes what every attempt's other processes write, and their open files and sockets. */
+void saving_scan(struct agent *agent, const struct processes *scan);
+
+/* To be called right after saving_scan. `steps_before` is the sum of its ranks' steps when the
+ * stop or the fault came. */
+bool saving_is_under_way(struct attempt *attempt, uint64_t steps_before);
+
+/* Whether a rank is about to get an exception from a dead peer, and would catch it. */
+bool saving_may_follow(const struct attempt *attempt);

@@ -1,0 +1,156 @@
+/* libexec/aimaster/stacks PID TIMEOUT_MS: reads one process for the agent.
+ *
+ * It writes answers to standard output, each a 32-bit size and packed evidence
+ * that says more than the last, so that whatever was learned survives if a
+ * later stage gets stuck. */
+#include <errno.h>
+#include <signal.h>
+#include <stdio.h>
+#include <string.h>
+#include <sys/prctl.h>
+#include <sys/time.h>
+#include <unistd.h>
+
+#include "helpers/stacks/native.h"
+#include "helpers/stacks/proc.h"
+#include "helpers/stacks/python.h"
+#include "helpers/stacks/spy.h"
+#include "base/clock.h"
+#include "wire/evidence.h"
+
+/* `python` and `native` say what is wrong with those stacks, or are NULL. */
+static void answer(const struct evidence_process *process, const char *python, const char *native)
+{
+    struct evidence_process copy = *process;
+    copy.problem = alloc_printf("%s%s%s", evidence_text(python), python && native ? "; " : "",
+                                evidence_text(native));
+    struct evidence_subject subject = {.processes = {&copy, 1}};
+    size_t size;
+    void *bytes = evidence_pack(&(struct evidence){&subject, 1}, &size);
+    uint32_t header = (uint32_t)size;
+    if (fwrite(&header, sizeof header, 1, stdout) != 1 || fwrite(bytes, size, 1, stdout) != 1 ||
+        fflush(stdout)) {
+        _exit(1);
+    }
+    free(bytes);
+    free(copy.problem);
+}
+
+static long read_number(char *text, const char *label)
+{
+    const char *at = text ? strstr(text, label) : NULL;
+    long number = at ? strtol(at + strlen(label), NULL, 10) : 0;
+    free(text);
+    return number;
+}
+
+static char *explain_refusal(int32_t pid)
+{
+    long tracer = read_number(proc_read(NULL, "/proc/%d/status", pid), "TracerPid:");
+    if (tracer) {
+        return alloc_printf("stacks are missing: process %ld is tracing it already", tracer);
+    }
+    long scope = read_number(proc_read(NULL, "/proc/sys/kernel/yama/ptrace_scope"), "");
+    if (scope >= 3) {
+        return alloc_copy("stacks are missing: ptrace is forbidden until the next boot, by "
+                          "Yama's kernel.yama.ptrace_scope=3");
+    }
+    return alloc_copy("stacks are missing: ptrace is forbidden. Give aimaster CAP_SYS_PTRACE "
+                      "(Docker: --cap-add=SYS_PTRACE; Kubernetes: securityContext.capabilities) "
+                      "or, under Yama, run `sysctl kernel.yama.ptrace_scope=0`");
+}
+
+static char *explain_native(int32_t pid, int error)
+{
+    switch (error) {
+    case 0:
+        return NULL;
+    case EPERM:
+    case EACCES:
+    case ENOSYS:
+        return explain_refusal(pid);
+    case ETIMEDOUT:
+        return alloc_copy("native stacks are missing: a thread could not be read in time");
+    default:
+        return alloc_printf("native stacks are missing: %s", strerror(error));
+    }
+}
+
+static bool memory_is_forbidden(int32_t pid)
+{
+    char *call = proc_read(NULL, "/proc/%d/syscall", pid);
+    bool forbidden = !call && (errno == EPERM || errno == EACCES);
+    free(call);
+    return forbidden;
+}
+
+static void collect(struct evidence_process *process, uint64_t timeout_ms)
+{
+    static const char unfinished[] = "stacks are missing: they could not be read in time";
+    uint64_t start_ms = clock_monotonic_ms();
+    proc_describe(process);
+    if (process->state == TASK_GONE) {
+        answer(process, NULL, "no stacks: it has ended");
+        return;
+    }
+    answer(process, NULL, unfinished);
+    process->launcher_rank = proc_launcher_rank(process->pid);
+
+    char *spy = NULL;
+    char *python = NULL;
+    if (!memory_is_forbidden(process->pid) && python_runs_in(process->pid)) {
+        spy = spy_find(process->pid, &python);
+    }
+    if (spy) {
+        python = python_take(spy, process, start_ms + timeout_ms * 2 / 3);
+    }
+    answer(process, python, unfinished);
+
+    char *native =
+        explain_native(process->pid, native_take(process, start_ms + timeout_ms * 5 / 6));
+    evidence_fold_threads(process);
+    answer(process, python, native);
+
+    if (spy && !python && process->state == TASK_RUNNING) {
+        python_sample(spy, process, start_ms + timeout_ms);
+        answer(process, python, native);
+    }
+    free(spy);
+    free(python);
+    free(native);
+}
+
+static int32_t parse_positive(const char *text)
+{
+    char *end;
+    long long number = strtoll(text, &end, 10);
+    return *end || number < 1 || number > INT32_MAX ? 0 : (int32_t)number;
+}
+
+int main(int argc, char **argv)
+{
+    struct evidence_process process = {.pid = argc == 3 ? parse_positive(argv[1]) : 0};
+    int32_t timeout_ms = argc == 3 ? parse_positive(argv[2]) : 0;
+    if (!process.pid || !timeout_ms) {
+        fputs("This is a part of aimaster. To see a job's stacks, run `aimaster stacks`.\n",
+              stderr);
+        return 2;
+    }
+    /* Dying is safe at any instant, so that is how every wait is bounded. */
+    prctl(PR_SET_PDEATHSIG, SIGKILL);
+    struct itimerval limit = {.it_value = {timeout_ms / 1000, timeout_ms % 1000 * 1000}};
+    setitimer(ITIMER_REAL, &limit, NULL);
+
+    /* capture_stopping waits for it. */
+    sigset_t child;
+    sigemptyset(&child);
+    sigaddset(&child, SIGCHLD);
+    sigprocmask(SIG_BLOCK, &child, NULL);
+    /* py-spy's log would be mixed with its answer. */
+    unsetenv("RUST_LOG");
+    unsetenv("LD_PRELOAD");
+
+    collect(&process, (uint64_t)timeout_ms);
+    evidence_process_free(&process);
+    return 0;
+}

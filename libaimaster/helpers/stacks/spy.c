@@ -1,0 +1,179 @@
+#include "helpers/stacks/spy.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <libgen.h>
+#include <poll.h>
+#include <signal.h>
+#include <stdio.h>
+#include <string.h>
+#include <sys/param.h>
+#include <sys/prctl.h>
+#include <sys/stat.h>
+#include <sys/wait.h>
+#include <time.h>
+#include <unistd.h>
+
+#include "helpers/stacks/proc.h"
+#include "base/clock.h"
+
+enum { MAX_OUTPUT = 16 * 1024 * 1024, SAMPLE_MS = 40, MAX_SAMPLE_MS = 250 };
+
+static char *find_in(const char *directory)
+{
+    char *path = alloc_printf("%s/py-spy", directory);
+    if (directory[0] == '/' && access(path, X_OK) == 0) {
+        return path;
+    }
+    free(path);
+    return NULL;
+}
+
+/* Frees `list`, which may be NULL. */
+static char *find_on_path(char *list)
+{
+    char *path = NULL;
+    for (char *rest = list; rest && !path;) {
+        path = find_in(strsep(&rest, ":"));
+    }
+    free(list);
+    return path;
+}
+
+/* The executable of a virtual environment is a link to another Python's, so it
+ * is the command line that says which environment this is. */
+static char *find_beside_interpreter(int32_t pid)
+{
+    char *command = proc_read(NULL, "/proc/%d/cmdline", pid);
+    char *path = NULL;
+    if (command && strchr(command, '/')) {
+        char *file =
+            command[0] == '/' ? alloc_copy(command) : alloc_printf("/proc/%d/cwd/%s", pid, command);
+        path = find_in(dirname(file));
+        free(file);
+    }
+    free(command);
+    return path ? path : find_on_path(proc_variable(pid, "PATH"));
+}
+
+static bool is_ours(int32_t pid)
+{
+    char *directory = alloc_printf("/proc/%d/task", pid);
+    struct stat status;
+    bool ours = stat(directory, &status) == 0 && status.st_uid == geteuid();
+    free(directory);
+    return ours;
+}
+
+/* Where the wheel's extra puts it. We are PREFIX/libexec/aimaster/stacks. */
+static char *our_bin(void)
+{
+    char *program = realpath("/proc/self/exe", NULL);
+    char *directory = alloc_printf("%s/../../bin", program ? dirname(program) : "/");
+    free(program);
+    return directory;
+}
+
+char *spy_find(int32_t pid, char **problem)
+{
+    const char *chosen = getenv("AIMASTER_PY_SPY");
+    if (chosen && *chosen) {
+        if (access(chosen, X_OK) == 0) {
+            return alloc_copy(chosen);
+        }
+        *problem =
+            alloc_printf("no Python stacks: AIMASTER_PY_SPY is %s: %s", chosen, strerror(errno));
+        return NULL;
+    }
+    /* The target's own copy is the likeliest to know its Python, but another
+     * user's process must not choose what we run. */
+    char *path = is_ours(pid) ? find_beside_interpreter(pid) : NULL;
+    path = path ? path : find_on_path(alloc_copy(evidence_text(getenv("PATH"))));
+    path = path ? path : find_on_path(our_bin());
+    if (!path) {
+        *problem = alloc_copy("no Python stacks: py-spy was not found; "
+                              "run `pip install py-spy`, or set AIMASTER_PY_SPY to its path");
+    }
+    return path;
+}
+
+static pid_t start(const char *const *arguments, int output)
+{
+    pid_t parent = getpid();
+    pid_t child = fork();
+    if (child != 0) {
+        return child;
+    }
+    prctl(PR_SET_PDEATHSIG, SIGKILL);
+    if (getppid() == parent && dup2(output, STDOUT_FILENO) >= 0 &&
+        dup2(output, STDERR_FILENO) >= 0) {
+        execv(arguments[0], (char *const *)arguments);
+        dprintf(STDERR_FILENO, "Error: %s\n", strerror(errno));
+    }
+    _exit(127);
+}
+
+static uint64_t cpu_ms(int32_t pid)
+{
+    clockid_t clock;
+    struct timespec used = {0};
+    if (clock_getcpuclockid(pid, &clock) == 0) {
+        clock_gettime(clock, &used);
+    }
+    return (uint64_t)used.tv_sec * 1000 + (uint64_t)used.tv_nsec / 1000000;
+}
+
+/* A process that waits for a CPU seems to stand still, so a busy machine takes longer. */
+static void let_run(int32_t pid, uint64_t deadline_ms)
+{
+    uint64_t start_ms = clock_monotonic_ms();
+    uint64_t enough_ms = cpu_ms(pid) + SAMPLE_MS;
+    deadline_ms = MIN(deadline_ms, start_ms + MAX_SAMPLE_MS);
+    while (clock_monotonic_ms() < deadline_ms &&
+           (clock_monotonic_ms() < start_ms + SAMPLE_MS || cpu_ms(pid) < enough_ms)) {
+        usleep(5000);
+    }
+}
+
+static void read_output(int input, char *text, pid_t child, int32_t sampled, uint64_t deadline_ms)
+{
+    size_t size = 0;
+    for (uint64_t now; (now = clock_monotonic_ms()) < deadline_ms && size < MAX_OUTPUT;) {
+        /* An error on our own output means that the agent has lost interest. */
+        struct pollfd waits[] = {{input, POLLIN, 0}, {STDOUT_FILENO, 0, 0}};
+        if (poll(waits, COUNT_OF(waits), (int)MIN(deadline_ms - now, INT_MAX)) <= 0) {
+            continue;
+        }
+        ssize_t got = waits[1].revents ? 0 : read(input, text + size, MAX_OUTPUT - size);
+        if (got <= 0) {
+            break;
+        }
+        /* Its first line says that sampling has begun. */
+        if (size == 0 && sampled) {
+            let_run(sampled, deadline_ms);
+            kill(child, SIGINT);
+        }
+        size += (size_t)got;
+    }
+}
+
+char *spy_run(const char *const *arguments, int32_t sampled, uint64_t deadline_ms)
+{
+    char *text = alloc(MAX_OUTPUT + 1);
+    int ends[2];
+    if (pipe2(ends, O_CLOEXEC)) {
+        return text;
+    }
+    pid_t child = start(arguments, ends[1]);
+    close(ends[1]);
+    if (child > 0) {
+        read_output(ends[0], text, child, sampled, deadline_ms);
+        kill(child, SIGKILL);
+        /* It may be stuck in the kernel, on a lock of the target's. */
+        for (int tries = 0; tries < 50 && waitpid(child, NULL, WNOHANG) == 0; tries++) {
+            usleep(1000);
+        }
+    }
+    close(ends[0]);
+    return text;
+}
