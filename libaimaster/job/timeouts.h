@@ -58,6 +58,7 @@ static_assert(UNACKNOWLEDGED_MS + HELLO_MS < UNHEARD_MS,
 /* Node 0's agent then kills a coordinator that has still not exited. */
 #define COORDINATOR_EXIT_TIMEOUT_MS SECONDS(15)
 
+/* NOLINTNEXTLINE(misc-redundant-expression): the two happen to be equal */
 static_assert(SIGNAL_SPREAD_MS <= SHUTDOWN_GRACE_MS,
               "a signalled coordinator must stay until every node has been signalled too");
 static_assert(2 * SHUTDOWN_GRACE_MS + ON_EVENT_EXIT_TIMEOUT_MS < COORDINATOR_EXIT_TIMEOUT_MS,
