@@ -155,7 +155,7 @@ struct agent_result agent_run(const struct agent_config *config)
                           .base = event_base_new(),
                           .address = address_text(&config->coordinator),
                           .rules = {.hang_signals = SIGNAL_STEPS | SIGNAL_COLLECTIVES,
-                                    .restart_timeout_ms = config->patience_ms}};
+                                    .restart_timeout_ms = config->join_timeout_ms}};
     agent.stop_timer = evtimer_new(agent.base, on_stop_timer, &agent);
     agent.busy_ms = agent_now(&agent);
     getrlimit(RLIMIT_NOFILE, &agent.launch.open_files);

@@ -16,8 +16,8 @@ struct membership {
     const char *name;
     const char *host;     /* how its peers reach it; "" as the coordinator sees it */
     const char *hint;     /* added to the line that says that no coordinator answers */
-    bool quiet;           /* another node shows the job's news in the same place */
-    bool keeps_tf_config; /* the scheduler's has the addresses that its pods go by */
+    bool quiet;           /* another node prints the job's messages on this console */
+    bool keeps_tf_config; /* the scheduler has set one, with its pods' addresses */
     bool sends_settings;  /* for the coordinator to compare with the job's */
     uint64_t started_ms;  /* on the monotonic clock */
 };
@@ -38,12 +38,12 @@ struct agent_config {
     const char *preload;
     bool warm_restart;
     bool fork_standbys;
-    int gpus; /* that a check expects, or -1 */
+    int gpus; /* how many a node check expects, or -1 */
     uint64_t check_timeout_ms;
-    uint64_t patience_ms; /* for a coordinator that has yet to answer */
+    uint64_t join_timeout_ms; /* how long to wait for the coordinator's first answer */
 
-    /* NULL unless this node hosts the coordinator: forks it, and returns its pid or -1.
-     * It exits with EXIT_REFUSED if it cannot take up a job that is under way. */
+    /* NULL unless this node runs the coordinator. Forks it, and returns its pid or -1. The
+     * coordinator exits with EXIT_REFUSED if it cannot resume a job that is under way. */
     pid_t (*start_coordinator)(void *data, bool under_way);
     void *data;
 };

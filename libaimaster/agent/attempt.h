@@ -28,7 +28,7 @@ struct stop {
     int signal;
     uint64_t idle_grace_ms; /* after the signal, for processes that are not saving */
     uint64_t steps;         /* of all its ranks, when the stop began */
-    bool keeps_leftovers;   /* its command had succeeded, and what that left gets the grace */
+    bool keeps_leftovers;   /* the command succeeded, so its leftovers get the grace */
     bool saving;            /* at the last look */
     uint64_t began_ms;
     uint64_t signalled_ms;
@@ -51,7 +51,7 @@ struct attempt {
     struct transfers transfers;
     struct saving saving;
     uint64_t oom_kills; /* the cgroup's count when it began */
-    uint64_t alive_ms;  /* not our own: when it was last seen */
+    uint64_t alive_ms;  /* unless it is our own: when it was last seen alive */
     enum origin origin;
     bool refused;
     bool gone;
@@ -82,7 +82,7 @@ struct attempt {
 
     bool stopping;
     bool killing;
-    Wire__Stop ordered; /* what the coordinator has stopped it for */
+    Wire__Stop ordered; /* whether the coordinator stopped it alone or with the job */
     uint64_t kill_ms;
     struct stop stop;
     struct launcher_hold hold;

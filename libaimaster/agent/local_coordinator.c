@@ -4,7 +4,8 @@
 #include <string.h>
 #include <sys/wait.h>
 
-/* Before it is started again. A crash may recur, and after an exit its Finish may be on its way. */
+/* The pause before the coordinator is started again. A crash may recur at once. After a clean exit,
+ * its Finish message may still be on its way to us. */
 #define PAUSE_MS SECONDS(1)
 
 bool local_coordinator_start(struct agent *agent)

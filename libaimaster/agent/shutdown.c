@@ -18,7 +18,8 @@ static void stop_all(struct agent *agent, int signal)
     }
 }
 
-/* We do not wait for the coordinator to agree: it may be the reason for the signal. */
+/* The instances are stopped without waiting for the coordinator, since the user may have sent the
+ * signal because it is stuck. */
 void shutdown_on_signal(struct agent *agent, int signal)
 {
     const struct attempt *attempt;
@@ -145,8 +146,8 @@ static void check_coordinator(struct agent *agent, uint64_t now_ms)
     }
 }
 
-/* Only this agent knows how its ranks ended, so it waits for a coordinator that has not had that.
- */
+/* How long an agent with no ranks stays. Only it knows how its ranks ended, so it waits longer
+ * while the coordinator has not journalled that. */
 static uint64_t idle_timeout_ms(const struct agent *agent)
 {
     const struct link *link = agent->link;

@@ -213,7 +213,7 @@ char *orphans_kill(const struct agent_config *config)
             kill(orphan->pid, SIGKILL);
         }
     }
-    char *error = wait_until_gone(&orphans, config->patience_ms);
+    char *error = wait_until_gone(&orphans, config->join_timeout_ms);
     free(orphans.items);
     return error;
 }

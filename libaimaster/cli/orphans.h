@@ -4,5 +4,5 @@
 #include "agent/agent.h"
 
 /* Kills those processes, says so, and waits until they are gone. Returns a new string if one
- * outlasts config->patience_ms, or if SIGINT or SIGTERM comes first. */
+ * outlasts config->join_timeout_ms, or if SIGINT or SIGTERM comes first. */
 char *orphans_kill(const struct agent_config *config);

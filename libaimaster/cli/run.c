@@ -123,7 +123,7 @@ static int run_agent(struct listeners *listeners, const char *preload)
         .fork_standbys = options->fork_standbys,
         .gpus = options->gpus,
         .check_timeout_ms = options->check_timeout_ms,
-        .patience_ms = options->rules.restart_timeout_ms,
+        .join_timeout_ms = options->rules.restart_timeout_ms,
         .start_coordinator = listeners->node->runs_coordinator ? listeners_fork_coordinator : NULL,
         .data = listeners};
     char *error = may_resume(listeners) ? orphans_kill(&config) : NULL;

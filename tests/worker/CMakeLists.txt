@@ -4,7 +4,7 @@ criterion_test(worker SOURCES mock_agent.c test_api.c test_attach.c
 # ThreadSanitizer excludes AddressSanitizer, and Criterion does not start under it.
 if(NOT AIMASTER_SANITIZE)
     file(GLOB library CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/libaimaster/worker/*.c)
-    list(FILTER library EXCLUDE REGEX "/(exit|sanitizer)\\.c$")
+    list(FILTER library EXCLUDE REGEX "/(exit|sanitizer|sigterm|sockets)\\.c$")
     add_executable(test_threads threads.c mock_agent.c ${library})
     target_compile_options(test_threads PRIVATE -fsanitize=thread)
     target_link_options(test_threads PRIVATE -fsanitize=thread)

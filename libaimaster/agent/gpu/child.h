@@ -6,7 +6,7 @@
 #include <stdint.h>
 #include <sys/types.h>
 
-/* All zeros has not been started. */
+/* A zeroed struct stands for a program that has not been started. */
 struct gpu_child {
     pid_t pid; /* 0 once it has been reaped */
     int output;

@@ -12,9 +12,9 @@
 
 enum reach {
     REACH_EVERY_PROCESS, /* on that GPU */
-    REACH_ONE_PROCESS,   /* and it is not said which */
+    REACH_ONE_PROCESS,   /* but the event does not say which */
     REACH_UNCERTAIN,     /* the hardware's fault, but work may go on */
-    REACH_PROGRAM,       /* most often its own fault, which it gets an error for */
+    REACH_PROGRAM,       /* most often a bug in the program, which gets an error itself */
     REACH_NOBODY,
 };
 
@@ -71,7 +71,7 @@ static void report(struct gpu_user user, const char *kind, const char *text)
     attempt_post(user.attempt, WIRE_EVENT(FAULTED, .rank = user.rank), &diagnosis);
 }
 
-static bool is_news(struct gpu_faults *faults, const char *text)
+static bool is_first_time(struct gpu_faults *faults, const char *text)
 {
     uint64_t hash = text_hash(TEXT_HASH_START, text, strlen(text));
     ARRAY_EACH (noted, faults->noted) {
@@ -91,9 +91,9 @@ static void warn(struct gpu_faults *faults, struct agent *agent, const struct gp
                       : reach == REACH_UNCERTAIN ? "work may go on"
                                                  : "it may have struck another process";
     char *text = alloc_printf("warning: %s; nothing is stopped, since %s", what, why);
-    if (user && is_news(faults, text)) {
+    if (user && is_first_time(faults, text)) {
         attempt_post(user->attempt, WIRE_EVENT(MESSAGE, .text = text), NULL);
-    } else if (!user && reach < REACH_PROGRAM && agent->console && is_news(faults, text)) {
+    } else if (!user && reach < REACH_PROGRAM && agent->console && is_first_time(faults, text)) {
         console_say(agent->console, "%s", text);
     }
     free(text);

@@ -3,13 +3,13 @@
 
 #include "agent/gpu/users.h"
 
-/* All zeros has told nothing. */
+/* Starts zeroed. */
 struct gpu_faults {
     struct gpu_lists lists;
     ARRAY(uint64_t) noted; /* each event that stops nothing is told once */
 };
 
-/* Takes a line of the watcher's. */
+/* Acts on one event that the GPU watcher has printed. */
 void gpu_faults_take_event(struct gpu_faults *faults, struct agent *agent, const json_t *event);
 
 /* Acts on what the ranks' own CUDA calls have returned. */

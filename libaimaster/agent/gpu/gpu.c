@@ -16,9 +16,9 @@
 #define STALE_MS SECONDS(5)
 #define FIRST_PAUSE_MS SECONDS(1)
 #define LONGEST_PAUSE_MS SECONDS(600)
-#define HEALTHY_MS                                                                                 \
-    SECONDS(5) /* a watcher that has lived this long was not failing at its start                  \
-                */
+
+/* A watcher that has lived this long was not failing at its start. */
+#define HEALTHY_MS SECONDS(5)
 
 struct gpus {
     struct agent *agent;
@@ -82,7 +82,7 @@ static void read_watcher(struct gpus *gpus)
     }
 }
 
-/* A watcher that is stuck in NVML is left there: its readings lapse, and that is all. */
+/* A watcher that is stuck in NVML is not killed. Its readings just go stale. */
 void gpus_tick(struct gpus *gpus)
 {
     if (agent_now(gpus->agent) >= gpus->start_ms) {
@@ -146,7 +146,7 @@ static char *judge_check(struct gpus *gpus, const json_t *report)
         const char *first = json_string_value(json_array_get(failures, 0));
         return count > 1 ? alloc_printf("%s; and %zu more", first, count - 1) : alloc_copy(first);
     }
-    /* One that has fallen off the bus is simply not there. */
+    /* A GPU that has fallen off the bus is missing from the list, with no error. */
     size_t found = json_array_size(json_object_get(report, "gpus"));
     gpus->checked_gpus = MAX(gpus->checked_gpus, found);
     return found < gpus->checked_gpus

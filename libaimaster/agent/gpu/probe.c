@@ -2,7 +2,7 @@
 
 #include "base/clock.h"
 
-/* A younger call may be one of many that a working program makes. */
+/* A call that began more recently may be one of the many that a healthy program makes. */
 #define BLOCKED_MS 500
 
 const struct cuda_error *probe_fatal_error(const struct page_cuda *cuda)

@@ -12,7 +12,7 @@ bool probe_uses_nccl(const struct page *page);
 /* How long a thread has been in one call, or 0 if none has been for long. */
 uint64_t probe_blocked_ms(const struct page_cuda *cuda);
 
-/* Whether it has launched kernels, but none for longer than one that works would pause. */
+/* Whether the rank has launched kernels, but none for longer than a healthy rank would pause. */
 bool probe_has_stopped_launching(const struct page_cuda *cuda);
 
 struct evidence_cuda probe_evidence(const struct page_cuda *cuda, bool alive);

@@ -64,9 +64,10 @@ static struct pids list_launchers(const struct agent *agent)
     return pids;
 }
 
-/* In a container, NVML gives the host's pids, which match none of ours. But each rank that
- * has launched a kernel is among them, so if the numbers agree, all are ours. Both
- * namespaces count upwards, which pairs them off, unless one has just wrapped round. */
+/* In a container, NVML gives the host's pids, which match none of ours. Every rank that has
+ * launched a kernel is on NVML's list, so if the two lists are equally long, they hold the same
+ * processes. Both namespaces give out pids in rising order, so the sorted lists pair up, unless one
+ * counter has just wrapped round. */
 static pid_t translate(const struct agent *agent, const struct gpu_lists *lists, pid_t pid)
 {
     struct pids listed = {0};

@@ -11,7 +11,7 @@
 struct agent;
 struct attempt;
 
-/* The processes that NVML last listed on each GPU. All zeros lists none. */
+/* The processes that NVML last listed on each GPU. Starts zeroed. */
 struct gpu_lists {
     size_t count;
     ARRAY(pid_t) pids[NODE_GPUS_MAX];

@@ -1,7 +1,6 @@
-/* Where the instances of a round reach one another.
- *
- * Each node claims its ports once, in several sets, and tells the coordinator. A round
- * uses the next set, so its ports are fresh and a restart needs no exchange to agree on them. */
+/* The addresses at which a job's instances reach one another. Each node claims several sets of
+ * ports once, and tells the coordinator. Each generation (a start of the job) uses the next set, so
+ * a restart gets fresh ports with no exchange of messages. */
 #pragma once
 
 #include "aimaster.pb-c.h"

@@ -97,7 +97,8 @@ static void on_ready(evutil_socket_t fd, short what, void *data)
     }
 }
 
-/* The pipe stays the same, since standbys hold it already. Opening it again undoes its end. */
+/* Standbys already hold this pipe, so it cannot be replaced. Opening a new writing end clears its
+ * end-of-file. */
 static void rewind_pipe(struct input *input)
 {
     close_relay(input);

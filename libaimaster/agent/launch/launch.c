@@ -28,8 +28,8 @@ static void read_evidence(struct attempt *attempt)
     watch_ranks(attempt->agent);
 }
 
-/* Tells the coordinator how it has ended, after all the evidence. */
-static void conclude(struct attempt *attempt)
+/* Tells the coordinator how the attempt has ended, after the events of its ranks. */
+static void report_exit(struct attempt *attempt)
 {
     struct agent *agent = attempt->agent;
     attempt->exit_code = outcome_exit_code(attempt);
@@ -45,7 +45,7 @@ static void conclude(struct attempt *attempt)
     stop_attempt(attempt, SIGTERM, 0, NULL); /* whatever it has left behind */
 }
 
-/* A success is told only once what the command has left running is over. */
+/* A failure is reported at once. A success waits for what the command has left running. */
 static void first_process_exited(struct attempt *attempt, int status)
 {
     if (attempt->status < 0) {
@@ -55,7 +55,7 @@ static void first_process_exited(struct attempt *attempt, int status)
     if (attempt->exit_code < 0) {
         read_evidence(attempt);
         if (attempt->keeper <= 0 || attempt->stopping || outcome_exit_code(attempt) != 0) {
-            conclude(attempt);
+            report_exit(attempt);
         }
     }
 }
@@ -63,9 +63,9 @@ static void first_process_exited(struct attempt *attempt, int status)
 static void check_leftovers(struct attempt *attempt)
 {
     if (attempt->stopping || outcome_exit_code(attempt) != 0) {
-        conclude(attempt);
+        report_exit(attempt);
     } else if (leftovers_have_had_their_time(attempt)) {
-        conclude(attempt);
+        report_exit(attempt);
         stop_attempt(attempt, SIGKILL, 0, NULL);
     }
 }
@@ -101,9 +101,10 @@ static bool is_keeper(const struct agent *agent, pid_t pid)
     return false;
 }
 
-/* What a killed keeper held falls to us, since we are a subreaper too. Children
- * older than the keeper came with an `exec aimaster`, and are not the job's. */
-static bool sweep(const struct attempt *attempt)
+/* Kills the processes of a keeper that was killed, which were reparented to us. Returns whether
+ * there were any. A child older than the keeper was inherited through `exec aimaster`, and is not
+ * the job's. */
+static bool kill_orphans(const struct attempt *attempt)
 {
     const struct agent *agent = attempt->agent;
     struct processes scan = proc_scan();
@@ -146,7 +147,7 @@ static void attempt_tick(struct attempt *attempt)
     if (attempt->status >= 0 && attempt->exit_code < 0) {
         check_leftovers(attempt);
     }
-    if (attempt->keeper_killed && !sweep(attempt)) {
+    if (attempt->keeper_killed && !kill_orphans(attempt)) {
         attempt_declare_gone(attempt);
     }
 }

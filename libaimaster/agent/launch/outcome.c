@@ -9,7 +9,7 @@
 /* A rank that trains on for this many steps after SIGTERM, and past the grace, has ignored it. */
 #define IGNORED_STEPS 20
 
-/* Lines of output after a traceback's first, beyond which the script has gone on from it. */
+/* If more lines than this follow the start of a traceback, the script has recovered from it. */
 #define TRACEBACK_LINES 200
 
 void outcome_note_sigterm(struct attached *attached)
@@ -52,7 +52,7 @@ static bool was_dismissed(const struct attached *attached)
            (attached->page->disposable || outlived_another);
 }
 
-/* A rank that had a successor has been forgotten by now. */
+/* A failed rank that its launcher has replaced is no longer in the list. */
 static const struct attached *find_failed_rank(const struct attempt *attempt)
 {
     const struct attached *attached;
@@ -66,7 +66,7 @@ static const struct attached *find_failed_rank(const struct attempt *attempt)
     return NULL;
 }
 
-/* Only its parent knows what killed a rank that left no status. */
+/* Only a rank's parent learns which signal killed it, so SIGKILL stands for any. */
 static int failure_code(const struct attached *failed)
 {
     int code = attached_exit_code(failed);
@@ -194,7 +194,8 @@ void outcome_note_attach(struct attached *attached)
         proc_read(attached->process.parent, &above) && strcmp(above.name, "timeout") == 0;
 }
 
-/* An evaluation that follows a failed training does not make up for it. */
+/* A failed rank is excused only by a new run of the same program, and not by another program, such
+ * as an evaluation, that the script runs next. */
 void outcome_note_successor(struct attempt *attempt, pid_t pid)
 {
     const struct attached *failed = find_failed_rank(attempt);

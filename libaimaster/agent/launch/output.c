@@ -27,12 +27,12 @@ struct stream {
     struct event *readable;
     struct event *resume;
     bool stale;    /* the unfinished line was already there at the last tick */
-    bool overlong; /* its start has gone out, and was judged */
+    bool overlong; /* the line did not fit, and its start has been shown */
     bool is_new;
     size_t shown;
     size_t size;
     char line[LINE_SIZE];
-    size_t held_size; /* read, but not passed on until it shows whether it is the token */
+    size_t held_size; /* bytes held back, since they may be the start of the token */
     char held[TOKEN_CUT_MAX];
     bool held_long; /* since before the last tick */
 };
@@ -50,7 +50,7 @@ struct output {
     bool cut_told;
     uint64_t position;
     size_t tail_size;
-    char *tail; /* its URLs are masked whenever it is read, before any of it is cut out */
+    char *tail; /* its URLs are masked before any part of it is quoted */
 };
 
 static void show_rest(struct stream *stream)
@@ -63,7 +63,7 @@ static void show_rest(struct stream *stream)
     stream->stale = false;
 }
 
-/* A line too long for the buffer is judged by its start, once it ends. */
+/* Whether a line that is too long for the buffer is new is decided by its start. */
 static void release_line(struct stream *stream, bool ended, uint64_t now_s)
 {
     struct output *output = stream->output;
@@ -153,8 +153,8 @@ static size_t read_stream(struct stream *stream)
     return (size_t)got;
 }
 
-/* A slow terminal or disk slows the instance, as it would without us. One that
- * has stopped does not: what it cannot take is dropped. */
+/* A slow terminal or disk slows the instance, as it would without us. A terminal or disk that has
+ * stopped does not: what it cannot take is dropped. */
 static void on_readable(evutil_socket_t fd, short what, void *data)
 {
     (void)fd, (void)what;

@@ -24,7 +24,7 @@ static bool is_free(int number)
     return bound;
 }
 
-/* Returns the claim. */
+/* Returns the socket whose name claims the port. */
 static int claim_port(uint32_t *out)
 {
     unsigned start = 0;

@@ -9,11 +9,12 @@
  * healthy job's "batch 1" to "batch 100" are new again in each epoch. */
 #define RECENT_LINES 48
 
-/* All zeros has seen nothing. */
+/* Hashes of the last lines that were new. Starts zeroed. */
 struct recent_lines {
     uint64_t hashes[RECENT_LINES];
     size_t next;
 };
 
-/* `now_s` is the time since 1970: only a number near it is taken for a timestamp. */
+/* Remembers the line, and returns whether it is new. `now_s` is the time since 1970: only a number
+ * near it is taken for a timestamp. */
 bool recent_lines_add(struct recent_lines *recent, const char *line, size_t size, uint64_t now_s);

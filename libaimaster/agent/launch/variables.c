@@ -24,7 +24,7 @@ static void set_default(struct environment *environment, const char *name, const
     }
 }
 
-/* Where a variable holds a host alone, one of IPv6 has no brackets. */
+/* For a variable that holds a host with no port. An IPv6 address has no brackets there. */
 static void set_host(struct environment *environment, const char *name,
                      const struct address *address)
 {
@@ -53,7 +53,7 @@ static struct local_ranks local_ranks_of(const struct variables_order *order)
     return local;
 }
 
-/* As torchrun sets them, but for the store, which rank 0 hosts. */
+/* The variables that torchrun sets, except that rank 0, and not the launcher, runs the store. */
 static void set_pytorch(struct environment *out, const struct variables_order *order)
 {
     struct local_ranks local = local_ranks_of(order);
@@ -184,7 +184,7 @@ struct environment variables_build(const struct variables_order *order)
     set_number(&out, "AIMASTER_ATTEMPT", order->attempt);
     set_default(&out, "PYTHONUNBUFFERED", "1");
 
-    /* Ours goes last: an allocator or a sanitizer must come first. */
+    /* Our library goes last, because an allocator or a sanitizer must come first. */
     const char *others = environment_get(&out, "LD_PRELOAD");
     if (!others || !*others) {
         environment_set(&out, "LD_PRELOAD", order->preload);

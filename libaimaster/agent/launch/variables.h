@@ -19,5 +19,5 @@ struct variables_order {
     const char *preload;
 };
 
-/* Ours, plus the framework's and the job's variables. */
+/* The agent's own environment, plus the framework's and the job's variables. */
 struct environment variables_build(const struct variables_order *order);

@@ -4,7 +4,7 @@
 #include <sys/param.h>
 
 #define EVENTS_MAX 100000
-#define MESSAGES_UNTIL 10000 /* the rest of the room is for what befalls processes */
+#define MESSAGES_UNTIL 10000 /* the rest of the room is kept for starts, exits and errors */
 #define BATCH 256
 
 uint64_t outbox_last(const struct outbox *outbox)
@@ -60,7 +60,8 @@ static void drop_first(struct outbox *outbox, size_t count)
 
 void outbox_take_ack(struct outbox *outbox, const Wire__Ack *ack)
 {
-    /* A journal from a backup is behind what was kept, so the numbers go back to meet it. */
+    /* A journal that was restored from a backup knows fewer events than we have discarded. The
+     * events that are left are then renumbered to follow its last. */
     bool behind = ack->received < outbox->kept;
     if (behind) {
         outbox->kept = ack->received;

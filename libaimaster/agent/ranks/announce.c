@@ -8,7 +8,7 @@
 #include "agent/ranks/sample.h"
 #include "base/text.h"
 
-#define SAME_LAUNCH_MS 200 /* ranks that wait while we start are all seen within this */
+#define SAME_LAUNCH_MS 200 /* ranks that queued while the agent started attach within this */
 
 static const struct rate_limit message_limit = {.per_second = 10, .burst = 1000};
 
@@ -52,9 +52,8 @@ void announce_again(struct agent *agent, uint64_t received, bool was_unknown)
             attached->known_before |=
                 attached->announced && attached->attach_event <= received && !attempt->refused;
             attached->announced &= !again;
-            /* What a was_unknown has yet to send is passed over, and only we know how this rank
-             * ended.
-             */
+            /* A coordinator that did not know us skips our queued events, so send this rank's exit
+             * again. */
             attached->end_told &= !(was_unknown && attempt->origin == ORIGIN_EXTERNAL &&
                                     attached->known_before && attached->end_event > received);
         }
@@ -95,7 +94,7 @@ static void tell_error(struct attached *attached)
 static void tell_end(struct attached *attached)
 {
     struct attempt *attempt = attached->attempt;
-    /* The instance's own first process needs no mark: its keeper has its status. */
+    /* The exit status of the instance's first process comes from its keeper, so wait for that. */
     bool first = attached->process.pid == attempt->pid;
     if (first && attempt->exit_code < 0) {
         return;
@@ -135,7 +134,8 @@ static void tell(struct attached *attached, bool errors)
     }
 }
 
-/* Whether it was there, as far as we can tell, before any death that has yet to be told. */
+/* Whether the rank belongs to the same launch as one that died at `death_ms`, as far as we can
+ * tell. */
 static bool is_of_the_same_launch(const struct agent *agent, const struct attached *attached,
                                   uint64_t death_ms)
 {
@@ -147,7 +147,8 @@ static bool is_of_the_same_launch(const struct agent *agent, const struct attach
            (earlier == attached->attempt && attached->attached_ms - death_ms < SAME_LAUNCH_MS);
 }
 
-/* A guest that is heard of only after its peer's death would pass for a rank of the next launch. */
+/* An external rank that is announced after its peer's death would be taken for that peer's
+ * replacement, so it is announced first. */
 static void announce_before_deaths(struct agent *agent)
 {
     uint64_t death_ms = NEVER;

@@ -120,7 +120,8 @@ static struct attempt *choose_attempt(struct agent *agent, const struct page *pa
     return attempt ? attempt : attempt_new(agent, ORIGIN_REMOTE, instance, (uint64_t)number);
 }
 
-/* A launcher on another node passes the instance's own variables on, unchanged. */
+/* The variables that a remote rank has inherited from its instance. A launcher such as mpirun
+ * passes those on to other nodes unchanged. */
 static struct environment remote_inheritance(const struct environment *variables)
 {
     struct environment inherited = {0};
@@ -138,7 +139,7 @@ bool attach_page(struct agent *agent, struct page *page, int stderr_fd, pid_t pi
         return false;
     }
     agent->busy_ms = agent_now(agent);
-    watch_ranks(agent); /* the death of the one that it replaces comes first */
+    watch_ranks(agent); /* report the death of any rank that it replaces first */
     struct environment variables = identity_variables(page);
     struct attempt *attempt = choose_attempt(agent, page, &variables, pid);
     bool keeps_stderr = attempt && attempt->origin != ORIGIN_OWN;

@@ -52,7 +52,7 @@ void attached_free(struct attached *attached)
     free(attached);
 }
 
-/* The descriptor is the host's, and may block: the line is short, and optional. */
+/* The descriptor is the rank's own and may block, so the line is dropped unless there is room. */
 void attached_say(struct attached *attached, const char *what, const char *why)
 {
     struct pollfd room = {.fd = attached->stderr_fd, .events = POLLOUT};
@@ -81,7 +81,7 @@ bool attached_is_in_collective(const struct attached *attached)
     return false;
 }
 
-/* Not if it died in the middle of a save in an exit handler. */
+/* A death in the middle of a save, in an exit handler, is a real failure. */
 bool attached_crashed_in_teardown(const struct attached *attached)
 {
     const struct page *page = attached->page;

@@ -17,23 +17,23 @@ struct attached {
     struct attempt *attempt;
     struct identity identity;
     struct process process;
-    struct process launcher; /* of it and other ranks of its attempt; else its pid is 0 */
+    struct process launcher; /* that started it and its peers; its pid is 0 if none did */
 
     struct page *page;
 
     int pidfd;     /* -1 if it has ended, or the kernel has none */
-    int stderr_fd; /* -1 unless we may have to tell it why it is ended */
+    int stderr_fd; /* an external rank's standard error; else -1 */
     struct event *death;
     bool helper; /* another process has its rank, as a loader worker's parent does */
     bool ended;
     uint64_t attached_ms;
     uint64_t ended_ms;
-    bool warned; /* that it runs unprotected */
+    bool warned; /* it has been told that it runs unprotected */
 
     /* What the coordinator has been told. */
     bool announced;
     uint64_t attach_event; /* the number of that event */
-    bool known_before;     /* a coordinator had had it when we last connected */
+    bool known_before;     /* some coordinator had confirmed that event before the last break */
     bool end_told;
     uint64_t end_event; /* the number of that event */
     uint32_t error_told;
@@ -83,5 +83,5 @@ bool attached_is_in_collective(const struct attached *attached);
 /* Whether it died after its program had ended with status 0. */
 bool attached_crashed_in_teardown(const struct attached *attached);
 
-/* As its page tells it. -1 if it has left none, as when a signal has killed it. */
+/* Its exit code, from its page. -1 if it has left none, as when a signal has killed it. */
 int attached_exit_code(const struct attached *attached);

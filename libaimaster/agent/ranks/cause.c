@@ -10,7 +10,8 @@
 #include "base/url.h"
 #include "diagnosis/hang/cuda.h"
 
-/* With no output to read, a rank that dies after so long in one CUDA call has timed out. */
+/* Where we cannot read its output, a rank that dies after this long in one CUDA call is taken to
+ * have been aborted by NCCL's watchdog. */
 #define WATCHDOG_LEAST_MS SECONDS(5)
 
 /* The flags' keywords, and those that the attempt's own processes have added. */
@@ -102,7 +103,7 @@ static void consider_watchdog(const struct attached *attached, struct diagnosis 
         death.output =
             output_tail(attempt->output, attempt->progress.step_position, &death.output_size);
         diagnose_with_rules(attempt, &death, &printed);
-        /* A timeout takes minutes, so no death that is seen only now has caused it. */
+        /* A timeout takes minutes, so this rank is a victim whichever rank printed it. */
         bool timed_out = strcmp(printed.category, "collective_timeout") == 0;
         if (printed.found && printed.blame == BLAME_VICTIM &&
             (timed_out || printed.rank == attached->identity.rank || blocked_ms > 0)) {
@@ -130,7 +131,7 @@ void cause_of_rank(const struct attached *attached, struct diagnosis *out)
     } else if (attached_has_error(attached)) {
         diagnose_page(attached, out);
     } else {
-        /* Only its parent knows the signal. The commonest is taken for granted. */
+        /* Only a rank's parent learns which signal killed it, so SIGKILL stands for any. */
         struct death death = {.output = "", .exit_code = exit_code < 0 ? 128 + SIGKILL : exit_code};
         diagnose_with_rules(attached->attempt, &death, out);
         if (exit_code < 0 && !death.oom_killed) {
@@ -153,7 +154,7 @@ static void add_last_line(const struct output *output, struct diagnosis *out)
     free(line);
 }
 
-/* A child that exited is not what killed its parent with a signal. */
+/* If the instance died of a signal, a rank that exited with a status was not the cause. */
 static bool may_have_ended_instance(const struct attached *attached)
 {
     int exit_code = attached_exit_code(attached);
@@ -170,7 +171,8 @@ void cause_of_attempt(const struct attempt *attempt, struct diagnosis *out)
     }
     diagnose_with_rules(attempt, &death, out);
 
-    /* A lone rank's own report outranks its output. Among several, the policy chooses. */
+    /* With one rank, the error in its page outranks the output. With several, the policy chooses
+     * among their errors. */
     const struct attached *only = NULL;
     const struct attached *attached;
     int ranks = 0;

@@ -62,7 +62,7 @@ static const struct writer_count *find_count(const struct chatter *chatter, pid_
 }
 
 /* Who has written since the last count. */
-struct speakers {
+struct recent_writers {
     bool trainer;
     bool trainer_computes; /* and so may leave the printing to a display thread */
     bool helper;           /* a thread or a program that works for the training thread */
@@ -70,16 +70,16 @@ struct speakers {
     bool runs_programs; /* the training thread waits for a child that it has just started */
 };
 
-struct count {
+struct write_tally {
     struct chatter *fresh;
     const struct chatter *old;
-    struct speakers speakers;
+    struct recent_writers wrote;
 };
 
-/* A pool's worker is known by waiting for work, with nothing written, when it is first seen. A
- * monitor sleeps instead. */
-static void count_task(struct count *count, pid_t pid, const struct process *task, uint64_t written,
-                       bool is_new)
+/* A thread or child that has written nothing and waits for input, when it is first seen, is a
+ * pool's worker. A monitor sleeps instead. */
+static void count_task(struct write_tally *count, pid_t pid, const struct process *task,
+                       uint64_t written, bool is_new)
 {
     const struct writer_count *known = find_count(count->old, task->pid);
     struct writer_count before = known ? *known : (struct writer_count){0};
@@ -89,11 +89,11 @@ static void count_task(struct count *count, pid_t pid, const struct process *tas
     bool helps = is_new || pooled ||
                  is_computing(growth(before.cpu_ms, task->cpu_ms),
                               count->fresh->counted_ms - count->old->counted_ms);
-    *(helps ? &count->speakers.helper : &count->speakers.other) |= written > before.written;
+    *(helps ? &count->wrote.helper : &count->wrote.other) |= written > before.written;
 }
 
 /* A thread that waits for its peers or its GPU only spins. */
-static void count_trainer(struct count *count, const struct attached *attached,
+static void count_trainer(struct write_tally *count, const struct attached *attached,
                           const struct process *thread)
 {
     const struct writer_count *before = find_count(count->old, thread->pid);
@@ -103,21 +103,21 @@ static void count_trainer(struct count *count, const struct attached *attached,
                (struct writer_count){thread->pid, written, thread->cpu_ms, false});
     bool spins =
         attached_is_in_collective(attached) || probe_has_stopped_launching(&attached->page->cuda);
-    count->speakers.trainer |= !before || written > before->written;
-    count->speakers.trainer_computes |=
+    count->wrote.trainer |= !before || written > before->written;
+    count->wrote.trainer_computes |=
         before && !spins &&
         is_computing(growth(before->cpu_ms, thread->cpu_ms),
                      count->fresh->counted_ms - count->old->counted_ms);
 }
 
-static void count_rank(struct count *count, const struct attached *attached,
+static void count_rank(struct write_tally *count, const struct attached *attached,
                        const struct processes *scan)
 {
     const struct chatter *old = count->old;
     pid_t pid = attached->process.pid;
     pid_t trainer = attached->page->training_thread;
     struct processes threads = proc_threads(pid);
-    count->speakers.trainer |= !proc_find(&threads, trainer);
+    count->wrote.trainer |= !proc_find(&threads, trainer);
     ARRAY_EACH (thread, threads) {
         if (thread->pid == trainer) {
             count_trainer(count, attached, thread);
@@ -132,7 +132,7 @@ static void count_rank(struct count *count, const struct attached *attached,
     struct processes children = proc_tree(scan, pid);
     ARRAY_EACH (child, children) {
         if (strcmp(child->name, LOADER_WORKER_NAME) != 0) {
-            count->speakers.runs_programs |= waits_for_child && !find_count(old, child->pid);
+            count->wrote.runs_programs |= waits_for_child && !find_count(old, child->pid);
             count_task(count, child->pid, child, proc_written(child->pid),
                        child->start >= old->last_step_start);
         }
@@ -140,25 +140,28 @@ static void count_rank(struct count *count, const struct attached *attached,
     free(children.items);
 }
 
-static bool shows_progress(const char *line, struct speakers speakers, struct progress_bars *bars)
+static bool shows_progress(const char *line, struct recent_writers wrote,
+                           struct progress_bars *bars)
 {
-    if (speakers.trainer) {
+    if (wrote.trainer) {
         return true;
     }
     if (fnmatch("*@(retry|retrie|fail|error|timed out|exception)*", line,
                 FNM_EXTMATCH | FNM_CASEFOLD) == 0) {
         return false;
     }
-    /* Of one short program after another, the one that printed may be gone already. */
-    return speakers.helper || (speakers.runs_programs && !speakers.other) ||
-           (speakers.trainer_computes && progress_bar_has_advanced(bars, line));
+    /* When the trainer runs one short program after another, the one that printed may have exited
+     * already. */
+    return wrote.helper || (wrote.runs_programs && !wrote.other) ||
+           (wrote.trainer_computes && progress_bar_has_advanced(bars, line));
 }
 
 void chatter_judge(struct attempt *attempt, const struct processes *scan)
 {
     struct chatter *chatter = &attempt->chatter;
     uint64_t now_ms = agent_now(attempt->agent);
-    /* While it trains, ever rarer counts are enough to learn of its pools. */
+    /* During training, counts are taken at growing intervals, only to learn which threads belong to
+     * pools. */
     bool learns = chatter->first_step_start && now_ms >= chatter->next_count_ms;
     if (!chatter->line_ms && !learns) {
         return;
@@ -172,7 +175,7 @@ void chatter_judge(struct attempt *attempt, const struct processes *scan)
         fresh.count_pause_ms = MIN(2 * fresh.count_pause_ms + TICK_MS, LONGEST_COUNT_PAUSE_MS);
         fresh.next_count_ms = now_ms + fresh.count_pause_ms;
     }
-    struct count count = {.fresh = &fresh, .old = chatter};
+    struct write_tally count = {.fresh = &fresh, .old = chatter};
     const struct attached *attached;
     DL_FOREACH (attempt->attached, attached) {
         if (is_training(attached)) {
@@ -180,7 +183,7 @@ void chatter_judge(struct attempt *attempt, const struct processes *scan)
         }
     }
     char *line = chatter->line_ms ? output_last_line(attempt->output) : NULL;
-    if (line && shows_progress(line, count.speakers, &fresh.bars)) {
+    if (line && shows_progress(line, count.wrote, &fresh.bars)) {
         progress_mark_at(attempt, SIGNAL_OUTPUT, chatter->line_ms);
     }
     free(line);

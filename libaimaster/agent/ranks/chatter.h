@@ -1,14 +1,14 @@
 /* Tells output that shows progress from the chatter of a monitor thread or a loader worker. */
 #pragma once
 
-#include "base/proc.h"
 #include "agent/ranks/progress_bar.h"
+#include "base/proc.h"
 
 struct attempt;
 
 struct chatter {
     uint64_t line_ms;    /* of the last new line that has yet to be judged, or 0 */
-    uint64_t tick_start; /* this tick, and the two below, as struct process dates a start */
+    uint64_t tick_start; /* this time and the next two are in the unit of process.start */
     uint64_t first_step_start;
     uint64_t last_step_start;
     uint64_t next_count_ms;

@@ -57,7 +57,7 @@ void file_reserve_keep(struct attached *attached)
     if (MAX(attached->pidfd, attached->stderr_fd) < file_limit() - files_to_reserve(agent)) {
         return;
     }
-    /* The keeper tells of its first process at once. */
+    /* The keeper reports the death of the first process at once, so that one loses nothing. */
     if (!told && attached->process.pid != attached->attempt->pid) {
         told = true;
         file_reserve_warn(agent, attached, "the death of some is seen a moment later");

@@ -30,7 +30,7 @@ struct handover {
     struct event *ready;
 };
 
-/* A file that could shrink would end us with SIGBUS. */
+/* The file must be sealed against shrinking, or reading the page could end us with SIGBUS. */
 static struct page *map_page(int fd)
 {
     struct stat file;
@@ -119,8 +119,8 @@ static bool has_files_to_accept(const struct agent *agent)
     return count == FILES_TO_ACCEPT;
 }
 
-/* Ranks wait in the listener's queue, unseen, and their silence is ours. The next tick tries again.
- */
+/* With no descriptors to spare, ranks are left in the listener's queue until the next tick. Their
+ * steps go unseen meanwhile, so this time must not count toward a hang. */
 static void postpone_handovers(struct agent *agent)
 {
     static bool told;
@@ -135,7 +135,8 @@ static void postpone_handovers(struct agent *agent)
     }
 }
 
-/* Each is heard at once, so that few hold a descriptor at a time. Returns false if none waited. */
+/* Each page is read at once, so that few connections hold a descriptor at a time. Returns false if
+ * none waited. */
 static bool accept_one(struct agent *agent)
 {
     if (poll(&(struct pollfd){.fd = agent->listener.fd, .events = POLLIN}, 1, 0) != 1) {
@@ -218,8 +219,8 @@ bool listener_open(struct agent *agent)
     return true;
 }
 
-/* A rank that comes after the shutdown starts another agent. One that came just
- * before it is still ours. */
+/* A rank that connects after shutdown() fails and starts another agent. One that connected just
+ * before is still served. */
 void listener_stop(struct agent *agent)
 {
     if (agent->listener.fd >= 0) {

@@ -16,7 +16,7 @@ struct progress {
     uint64_t steps;
     uint64_t step_position; /* of its output, at about its last step */
     uint64_t tick_position;
-    uint64_t allowance_hash;
+    uint64_t limits_hash;
     uint64_t traffic_ms;
     struct traffic traffic;
     uint64_t cpu_ms; /* of its whole tree */

@@ -7,7 +7,7 @@
 
 #define PROGRESS_BARS 16
 
-/* The furthest that each bar has come. All zeros has seen none. */
+/* The furthest that each bar has come. Starts zeroed. */
 struct progress_bars {
     struct progress_bar {
         uint64_t wording; /* a hash of its total and its letters */

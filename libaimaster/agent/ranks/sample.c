@@ -5,7 +5,7 @@
 #include "wire/message.h"
 
 /* What the attempt's processes have said of how long it may be silent. */
-struct allowance {
+struct declared_limits {
     uint64_t interval_ms;
     uint64_t section_ms;
     const char *section;
@@ -13,37 +13,37 @@ struct allowance {
     bool finished;
 };
 
-static uint64_t longer(uint64_t sound_ms, uint64_t untrusted_ms)
+static uint64_t longer(uint64_t trusted_ms, uint64_t untrusted_ms)
 {
     uint64_t bounded_ms = untrusted_ms < DURATION_MAX_MS ? untrusted_ms : DURATION_MAX_MS;
-    return bounded_ms > sound_ms ? bounded_ms : sound_ms;
+    return bounded_ms > trusted_ms ? bounded_ms : trusted_ms;
 }
 
-static struct allowance read_allowance(const struct attempt *attempt)
+static struct declared_limits read_limits(const struct attempt *attempt)
 {
-    struct allowance allowance = {.section = ""};
+    struct declared_limits limits = {.section = ""};
     bool trains = false;
     const struct attached *attached;
     DL_FOREACH (attempt->attached, attached) {
         const struct page *page = attached->page;
         if (!attached->helper) {
-            allowance.finished |=
+            limits.finished |=
                 attached->ended ? attached_exit_code(attached) == 0 : page->finished != 0;
         }
         if (attached->ended) {
             continue;
         }
-        allowance.serving |= page->serving != 0;
+        limits.serving |= page->serving != 0;
         trains |= !page->serving && !attached->helper;
-        allowance.interval_ms = longer(allowance.interval_ms, page->hang_interval_ms);
+        limits.interval_ms = longer(limits.interval_ms, page->hang_interval_ms);
         const struct page_section *section = progress_open_section(page);
-        if (section && section->timeout_ms > allowance.section_ms) {
-            allowance.section_ms = longer(0, section->timeout_ms);
-            allowance.section = section->name;
+        if (section && section->timeout_ms > limits.section_ms) {
+            limits.section_ms = longer(0, section->timeout_ms);
+            limits.section = section->name;
         }
     }
-    allowance.serving &= !trains;
-    return allowance;
+    limits.serving &= !trains;
+    return limits;
 }
 
 static bool advance(uint64_t *seen, uint64_t now)
@@ -75,9 +75,9 @@ void sample_read_pages(struct attempt *attempt)
         progress->tick_position = output_position(attempt->output);
         chatter_note(attempt, any_stepped, output_take_new_line(attempt->output));
     }
-    struct allowance now = read_allowance(attempt);
+    struct declared_limits now = read_limits(attempt);
     const uint64_t terms[] = {now.interval_ms, now.section_ms, now.serving, now.finished};
-    progress->notable |= advance(&progress->allowance_hash,
+    progress->notable |= advance(&progress->limits_hash,
                                  text_hash(TEXT_HASH_START, (const char *)terms, sizeof terms));
 }
 
@@ -87,7 +87,7 @@ static int ascending(const void *one, const void *other)
            (*(const uint32_t *)one < *(const uint32_t *)other);
 }
 
-/* A median is blind to the odd checkpoint or evaluation. 0 until the ring is full. */
+/* The median ignores the odd checkpoint or evaluation. 0 until the ring is full. */
 static uint64_t median_us(const _Atomic uint32_t ring[PAGE_STEP_TIMES])
 {
     uint32_t times_us[PAGE_STEP_TIMES];
@@ -98,7 +98,8 @@ static uint64_t median_us(const _Atomic uint32_t ring[PAGE_STEP_TIMES])
     return times_us[0] ? times_us[PAGE_STEP_TIMES / 2] : 0;
 }
 
-/* A rank's steps are its helper's if that is who does the training. */
+/* Whether this process's steps stand for its rank. A helper's do if it has taken more, as when a
+ * script trains in a child process. */
 static bool speaks_for_rank(const struct attached *attached)
 {
     const struct attached *other;
@@ -114,7 +115,7 @@ Wire__Sample *sample_new(struct attempt *attempt)
 {
     struct progress *progress = &attempt->progress;
     uint64_t now_ms = agent_now(attempt->agent);
-    struct allowance allowance = read_allowance(attempt);
+    struct declared_limits limits = read_limits(attempt);
     Wire__Sample *sample = alloc(sizeof *sample);
     wire__sample__init(sample);
     sample->instance = attempt->instance;
@@ -124,11 +125,11 @@ Wire__Sample *sample_new(struct attempt *attempt)
     sample->step_idle_ms = now_ms - progress->step_ms;
     sample->computing_idle_ms = progress->computing_ms ? now_ms - progress->computing_ms : NEVER;
     sample->steps = progress->steps;
-    sample->interval_ms = allowance.interval_ms;
-    sample->section_ms = allowance.section_ms;
-    sample->section = alloc_printf("%.*s", PAGE_SECTION_NAME_SIZE - 1, allowance.section);
-    sample->serving = allowance.serving;
-    sample->finished = allowance.finished;
+    sample->interval_ms = limits.interval_ms;
+    sample->section_ms = limits.section_ms;
+    sample->section = alloc_printf("%.*s", PAGE_SECTION_NAME_SIZE - 1, limits.section);
+    sample->serving = limits.serving;
+    sample->finished = limits.finished;
     sample->external = attempt->origin == ORIGIN_EXTERNAL;
     sample->stopping = attempt->stopping;
     sample->killing = attempt->killing;

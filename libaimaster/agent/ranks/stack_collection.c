@@ -8,7 +8,7 @@
 #include "agent/ranks/watch.h"
 #include "wire/evidence.h"
 
-/* They take turns, since a process can have only one tracer. */
+/* Collections are queued, because a process can have only one tracer. */
 struct stack_collection {
     struct stack_collection *prev, *next;
     uint64_t id;
@@ -16,7 +16,7 @@ struct stack_collection {
     struct stacks_task *task;
 };
 
-/* A process may have printed its last words and still not be gone. */
+/* A process may have printed a fatal error, and hung before it could exit. */
 static void tell_printed_error(struct attempt *attempt)
 {
     if (attempt->origin == ORIGIN_OWN && attempt->exit_code < 0 && attempt->output) {
@@ -39,7 +39,8 @@ static void drop_first(struct agent *agent)
 
 static void begin_first(struct agent *agent);
 
-/* A last sample goes first: progress made meanwhile means that it was no hang. */
+/* A fresh sample is sent before the stacks: if there has been progress meanwhile, it was no hang.
+ */
 static void on_stacks(struct evidence *evidence, void *data)
 {
     struct agent *agent = data;

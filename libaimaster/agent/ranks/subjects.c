@@ -60,9 +60,9 @@ static bool died_in_cuda(const struct attached *attached)
            probe_blocked_ms(&attached->page->cuda) > 0;
 }
 
-/* A launcher ends all its ranks once one has timed out, and may be quicker than
- * we are. Such a rank is no victim: its counters say where it was while it lived. */
-static bool was_cut_down(const struct attached *attached)
+/* Whether a launcher has killed this rank because a peer timed out. It is then no victim: its
+ * counters still say where it was when it died. */
+static bool was_killed_by_launcher(const struct attached *attached)
 {
     bool peer_raised = false;
     const struct attached *peer;
@@ -75,7 +75,7 @@ static bool was_cut_down(const struct attached *attached)
 
 static enum subject_state state_of(const struct attached *attached)
 {
-    if (attached->ended && !was_cut_down(attached)) {
+    if (attached->ended && !was_killed_by_launcher(attached)) {
         return attached_exit_code(attached) == 0 ? SUBJECT_EXITED : SUBJECT_VICTIM;
     }
     if (attached_has_error(attached)) {
@@ -127,9 +127,9 @@ static void add_rank(struct evidence *evidence, const struct attached *attached,
     ARRAY_PUSH(*evidence, subject);
 }
 
-/* A job of one instance whose ranks have all ended, as a sweep's trials do, is
- * stuck in what is left of it. Not so if they had peers: their counters then
- * still say who kept whom waiting. */
+/* If all the ranks of a lone instance have ended, as a sweep's trials do, the hang is in its other
+ * processes. That does not hold for ranks that had peers, whose counters still say who kept whom
+ * waiting. */
 static bool has_outlived_ranks(const struct attempt *attempt)
 {
     const struct attached *attached;
@@ -177,7 +177,8 @@ static bool is_tqdms_monitor(const struct evidence_thread *thread)
     return found;
 }
 
-/* Idle loader workers wake nobody, but any other child might. */
+/* A rank with children is not known to be blocked, since a child may wake it. Loader workers never
+ * do. */
 enum blocked subject_find_blocked(const struct evidence_subject *subject)
 {
     const struct evidence_process *own = subject->processes.items;

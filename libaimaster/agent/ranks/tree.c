@@ -4,7 +4,7 @@
 
 #include "agent/ranks/attached.h"
 
-/* No process is older than the root of its tree. */
+/* The start time of the oldest keeper or rank. No process of the job can be older. */
 static uint64_t oldest_root(const struct agent *agent)
 {
     uint64_t start = UINT64_MAX;
@@ -21,7 +21,7 @@ static uint64_t oldest_root(const struct agent *agent)
 
 struct processes agent_scan(const struct agent *agent)
 {
-    static struct older_processes older; /* a fact of the machine, whichever agent asks */
+    static struct older_processes older; /* the same for any agent, so it is not in struct agent */
     return proc_scan_since(oldest_root(agent), &older);
 }
 

@@ -13,7 +13,7 @@
 #define SCAN_MIN_MS 200
 #define SCAN_MAX_MS 2000
 
-/* What its processes have written that is no work of their own: output, and gloo's traffic. */
+/* The bytes that the attempt has written and that are not I/O: its output, and gloo's traffic. */
 static uint64_t written_besides(struct attempt *attempt)
 {
     uint64_t written = attempt->output ? output_written(attempt->output) : 0;
@@ -31,7 +31,7 @@ static void measure_traffic(struct attempt *attempt, const struct processes *sca
 {
     struct progress *progress = &attempt->progress;
     struct traffic sum = {.bytes = attempt->transfers.socket_bytes};
-    /* That grows while we count, so it is known only within bounds. */
+    /* Output and gloo's traffic grow while we count, so they are read before and after. */
     uint64_t least = written_besides(attempt);
     struct processes tree = attempt_tree(attempt, scan);
     if (attempt->keeper > 0) {
@@ -46,7 +46,8 @@ static void measure_traffic(struct attempt *attempt, const struct processes *sca
                          growth(progress->traffic.device_bytes, sum.device_bytes));
     uint64_t window_ms = now_ms - progress->traffic_ms;
     bool enough = is_traffic(moved, window_ms);
-    /* What came with a step is dated by that step, or every hang would be seen late. */
+    /* Traffic in a window that held a step is not marked, or the hang clock would start up to a
+     * scan after the last step. */
     bool stepped = progress->step_ms > progress->traffic_ms;
     if (enough && !stepped) {
         progress_mark(attempt, SIGNAL_IO);
@@ -118,7 +119,8 @@ void usage_scan(struct agent *agent, bool now)
     struct attempt *attempt;
     DL_FOREACH (agent->attempts, attempt) {
         saving_sample(attempt);
-        /* What is open by the first step is a log, or a connection to a peer. */
+        /* Scan at the first step: what is open by then is a log or a connection to a peer, and no
+         * save. */
         now |= !attempt->gone && attempt->transfers.steps == 0 && attempt->saving.steps > 0;
     }
     if (!link_has_joined(agent->link) ||

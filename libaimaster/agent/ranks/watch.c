@@ -32,8 +32,8 @@ static bool has_died(const struct attached *attached)
     return poll(&(struct pollfd){.fd = attached->pidfd, .events = POLLIN}, 1, 0) == 1;
 }
 
-/* A stray write has hit it, so nothing in it means anything. A blank one, with
- * the counters as they last were, takes its place: the process is still watched. */
+/* If the host has overwritten the page by mistake, nothing in it can be trusted. A blank page with
+ * the last counters takes its place, and the process is still watched. */
 static void check_page(struct attached *attached)
 {
     struct page *page = attached->page;

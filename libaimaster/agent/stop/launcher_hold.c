@@ -20,7 +20,7 @@ static struct process common_ancestor(const struct attempt *attempt, pid_t one, 
     return (struct process){0};
 }
 
-/* Only below a keeper, which kills a stopped launcher if we die. */
+/* Only a launcher below a keeper is ever stopped, since the keeper kills it if the agent dies. */
 void launcher_hold_note_attach(struct attached *attached)
 {
     struct attempt *attempt = attached->attempt;

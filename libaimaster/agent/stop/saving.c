@@ -70,7 +70,8 @@ void saving_sample(struct attempt *attempt)
             saving->wrote_ms = now_ms;
             attached->wrote_at_exit_ms = attached->ending_seen ? now_ms : 0;
         }
-        /* An asynchronous save passes from one thread to another. */
+        /* An asynchronous save has a gap between its call and its thread, so each start or end of a
+         * save counts as a write. */
         uint8_t save_events = attached->page->save_events;
         if (written.others >= printed + LEAST_BACKGROUND_SAVE ||
             save_events != attached->save_events) {
@@ -83,7 +84,8 @@ void saving_sample(struct attempt *attempt)
     saving->steps = steps;
 }
 
-/* Loader workers send their batches through pipes, and a filter writes the output once more. */
+/* Counts what the attempt's other programs write. Loader workers are left out, since they write
+ * batches to pipes, and so is `tee`, which only repeats the output. */
 static void sample_children(struct attempt *attempt, const struct processes *tree)
 {
     struct saving *saving = &attempt->saving;
@@ -98,7 +100,8 @@ static void sample_children(struct attempt *attempt, const struct processes *tre
             written += proc_written(process->pid);
         }
     }
-    /* A wrapper takes over the count of a rank that it reaps. */
+    /* When a wrapper reaps a rank, that rank's bytes are added to the wrapper's count, and are no
+     * new write. */
     size_t ranks = 0;
     const struct attached *attached;
     DL_FOREACH (attempt->attached, attached) {
@@ -206,7 +209,8 @@ bool saving_is_under_way(struct attempt *attempt, uint64_t steps_before)
     return under_way;
 }
 
-/* gloo throws at once. NCCL waits for its timeout, which is too long to wait with it. */
+/* gloo throws as soon as a peer dies. NCCL throws only at its timeout, which is too long to wait
+ * for. */
 bool saving_may_follow(const struct attempt *attempt)
 {
     bool may = false;

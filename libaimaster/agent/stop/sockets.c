@@ -44,8 +44,9 @@ static struct connections list_held(const struct agent *agent, const struct conn
     return held;
 }
 
-/* Who holds the other end is known only on this node. Ranks on others are told by their ports,
- * and by having connected before the first step. */
+/* Whether the connection is between two of the job's processes. On this node we know who holds the
+ * other end. A rank on another node is recognised by its high port, on a connection made before the
+ * first step. */
 static bool joins_the_job(const struct agent *agent, const struct connections *held,
                           const struct connection *connection, bool from_start_up)
 {

@@ -13,20 +13,22 @@
 
 #define CHECK_MS 5
 
-/* For a script to pass the signal on. */
+/* How long a script gets to pass the signal on to its trainer. */
 #define RELAY_MS SECONDS(3)
 
-/* Looks take no more than a fifth of our time. */
+/* The pause between two checks is at least this many times what a check took. */
 #define CHECK_COST_FACTOR 4
 
-/* An order that gives less than --grace-period follows a fault: its survivors are mostly stuck. */
+/* An order with less grace than --grace-period follows a fault. Most survivors are then stuck in a
+ * collective. */
 static bool is_after_fault(const struct attempt *attempt)
 {
     return attempt->stop.idle_grace_ms < attempt->agent->rules.grace_ms;
 }
 
-/* A script's background jobs start with SIGINT ignored, and few trainers expect SIGHUP. With no
- * handler, SIGQUIT would dump the core. */
+/* The signal to send to a trainer. It is SIGTERM if the trainer would not act well on `signal`: a
+ * script's background jobs ignore SIGINT, few trainers handle SIGHUP, and an unhandled SIGQUIT
+ * dumps the core. */
 static int signal_for(const struct process *trainer, int signal)
 {
     bool unexpected =
@@ -63,8 +65,8 @@ static int trapped_signal(const struct process *wrapper, int signal)
                                                                              : 0;
 }
 
-/* Not a script with a trap, nor a launcher. Nor a program that reads its child's output: the child
- * would block on it. */
+/* A script with a trap is not frozen, nor is a launcher. Nor is a program that reads its child's
+ * output, because the child would block on a full pipe. */
 static bool is_to_be_frozen(const struct process *wrapper, const struct targets *targets,
                             int signal)
 {
@@ -149,7 +151,7 @@ static bool any_is_alive(const struct processes *processes)
     return false;
 }
 
-/* A shell's child looks like its parent until it has started its program. */
+/* The list may hold a shell's forked child, which has started another program since. */
 static bool a_script_runs(const struct stop *stop)
 {
     ARRAY_EACH (script, stop->scripts) {
@@ -160,8 +162,9 @@ static bool a_script_runs(const struct stop *stop)
     return false;
 }
 
-/* A signal would cut a save short, even through a handler. But whoever stops a job expects its
- * handlers to be run at once. */
+/* Whether the signal waits. After a fault it waits for any save, since even a handler may cut that
+ * short. When the job is stopped or evicted, handlers are run at once, so it waits only if there is
+ * none. */
 static bool holds_signal_back(const struct attempt *attempt, const struct targets *targets,
                               uint64_t now_ms)
 {
@@ -175,7 +178,7 @@ static bool holds_signal_back(const struct attempt *attempt, const struct target
 
 /* Many trainers take a second signal for an order to exit at once, so they get ours only if their
  * script has sent them none. */
-static void signal_the_forgotten(struct attempt *attempt, uint64_t now_ms)
+static void signal_those_not_relayed(struct attempt *attempt, uint64_t now_ms)
 {
     struct stop *stop = &attempt->stop;
     if (now_ms - stop->signalled_ms < MIN(RELAY_MS, stop->idle_grace_ms / 2)) {
@@ -191,8 +194,9 @@ static void signal_the_forgotten(struct attempt *attempt, uint64_t now_ms)
     stop->relayed.count = 0;
 }
 
-/* A script's trap runs only once what the script waits for has ended. A program with a handler
- * of its own, around the trainers, is waited for in its turn. */
+/* Kills the trainers that are left, since a script's trap runs only once its foreground command has
+ * ended. Then signals those that were deferred. A wrapper with a handler of its own is now waited
+ * for in its turn. */
 static void signal_the_deferred(struct stop *stop, uint64_t now_ms)
 {
     ARRAY_EACH (trainer, stop->awaited) {
@@ -220,7 +224,7 @@ static bool wait_for_signalled(struct attempt *attempt, uint64_t now_ms)
     if (stop->saving) {
         return false;
     }
-    signal_the_forgotten(attempt, now_ms);
+    signal_those_not_relayed(attempt, now_ms);
     if (any_is_alive(&stop->awaited) && now_ms - stop->signalled_ms < stop->idle_grace_ms) {
         return false;
     }
@@ -277,7 +281,8 @@ void stop_attempt(struct attempt *attempt, int signal, uint64_t grace_ms, const 
     if (signal == SIGKILL && grace_ms == 0) {
         attempt->kill_ms = now_ms;
     }
-    /* Not at once: one look serves all the attempts that a batch of orders stops. */
+    /* The check runs after this batch of orders, so that one scan of /proc serves all the attempts
+     * that it stops. */
     event_active(agent->stop_timer, EV_TIMEOUT, 0);
 }
 

@@ -41,7 +41,8 @@ static bool is_wrapper(const struct process *process, const struct processes *tr
     return proc_is_shell(process->pid) || (runs_another && !proc_handles(process, SIGTERM));
 }
 
-/* It has inherited its parent's handlers, which were not meant for it. */
+/* A forked copy of its parent. It has inherited that one's handlers, which were not meant for it.
+ */
 static bool is_loader_worker(const struct process *process)
 {
     return !proc_is_shell(process->pid) && proc_same_program(process->pid, process->parent);

@@ -33,7 +33,7 @@ static void classify_socket(struct transfer *transfer, const char *link, bool ha
     }
 }
 
-/* Shared memory counts as one: most of it is no save, and is held open unchanged. */
+/* Files in /dev/shm count as logs too: most of them are no save, and are held open unchanged. */
 static bool is_log(const struct process *holder, int fd, const char *path)
 {
     return fnmatch("/dev/*", path, 0) == 0 || fd <= STDERR_FILENO ||

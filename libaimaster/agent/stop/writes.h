@@ -19,7 +19,7 @@ struct writes {
         pid_t id;
         uint64_t written;
     } threads[COLLECTIVE_THREADS_MAX];
-    uint64_t collectives; /* by those, and by earlier ones: a process's count keeps theirs too */
+    uint64_t collectives; /* by those threads, and by ones that have ended */
 };
 
 /* gloo sends with writev, which the kernel counts as it does a write to a file. */
