@@ -71,7 +71,7 @@ def update_docs(saved: dict[str, dict[str, list[str]]]) -> None:
     page = DOCS / "benchmarks.md"
     start, end = "<!-- bench/run --docs writes from here -->", "<!-- to here -->"
     head, _, rest = page.read_text().partition(start)
-    tables = markdown([Result(**saved[name]) for name in ROWS if name in saved])
+    tables = markdown([Result(saved[name]["measures"]) for name in ROWS if name in saved])
     if "goodput" in saved:
         shutil.copy(compare_goodput.PLOT, DOCS / "images")
         tables += "\n\n![Training gained over time under each launcher](images/goodput.png)"

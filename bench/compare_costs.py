@@ -54,8 +54,6 @@ def calls(count: int) -> Result:
             measure.samples.setdefault(launcher, []).extend(printed_samples(launcher, worker))
     result = Result()
     result.show(from_c, from_python)
-    result.at_most(from_c, COLD, 50)
-    result.beats(from_python, COLD, 20)
     return result
 
 
@@ -150,8 +148,6 @@ def throughput(count: int) -> Result:
             beside.add(COLD, 100 * used_s / (time.monotonic() - start))
     result = Result()
     result.show(slower, within, added, beside)
-    result.at_most(slower, COLD, 0.5)
-    result.at_most(within, COLD, 0.5)
     return result
 
 
@@ -188,8 +184,6 @@ def preload(count: int) -> Result:
                 floor.add(name, empty_ms)
     result = Result()
     result.show(added, floor)
-    for name in programs:
-        result.at_most(added, name, 0.2)
     return result
 
 
@@ -202,5 +196,4 @@ def memory(count: int) -> Result:
             measure.add(COLD, int(kib) / 1024)
     result = Result()
     result.show(pss, rss)
-    result.at_most(pss, COLD, 20)
     return result

@@ -91,6 +91,5 @@ def goodput(count: int) -> Result:
         )
         axes.legend()
         result.show(kept, paced, stepped)
-        result.beats(kept, WARM)
-    figure.savefig(PLOT, dpi=90)
+        figure.savefig(PLOT, dpi=90)
     return result

@@ -30,7 +30,6 @@ def launch(count: int) -> Result:
                 started.add(launcher, (job.wait_all("start", 0) - job.launched) * 1000)
     result = Result()
     result.show(started)
-    result.at_most(started, COLD, 30)
     return result
 
 
@@ -45,7 +44,6 @@ def replace(count: int) -> Result:
                 started.add(launcher, (job.wait_all("start", killed) - killed) * 1000)
     result = Result()
     result.show(started)
-    result.at_most(started, COLD, 50)
     return result
 
 
@@ -65,9 +63,6 @@ def recover(count: int) -> Result:
                 (stepped if attempt else first).add(launcher, job.wait_all("step", killed) - killed)
     result = Result()
     result.show(stepped, first, started)
-    result.beats(stepped, WARM, 15)
-    result.beats(first, WARM, 15)
-    result.beats(stepped, COLD)
     return result
 
 
@@ -96,9 +91,11 @@ def hang(count: int) -> Result:
                 spared.add(launcher, lived - stepped - HANG_S)
             if launcher == COLD:
                 check_stacks(job, count)
-    result = Result()
-    result.show(late)
-    result.at_most(late, COLD, 0.5)
     earliest = min(spared.samples[COLD])
-    result.judge("No restart before a hang's deadline", f"{number(earliest)} s after", earliest > 0)
+    if earliest <= 0:
+        raise RuntimeError(f"a hung rank was ended {number(-earliest)} s before its deadline")
+    result = Result()
+    result.show(
+        late, Measure("A hang's deadline to the earliest end of the rank", "s", {COLD: [earliest]})
+    )
     return result

@@ -9,7 +9,7 @@ import time
 from pathlib import Path
 
 from compare_job import AIMASTER, COLD, IDLER, Job, descendants, running
-from compare_table import Result
+from compare_table import Measure, Result
 
 RANKS = 4
 SLACK_KIB = 512  # for the allocator's own ups and downs
@@ -71,15 +71,16 @@ def soak(count: int) -> Result:
         orphans = len(descendants(os.getpid()))
         restarts = json.loads((job.directory / "run/report.json").read_text())["job_restarts"]
     processes, descriptors, kib = (b - a for a, b in zip(marks[0], marks[-1], strict=True))
+    if restarts != count or orphans or processes:
+        raise RuntimeError(f"{count} kills: {restarts} recoveries, {orphans + processes} orphans")
+    growth = f"from kill {early:,} to the last"
+    if descriptors > 0 or kib > SLACK_KIB:
+        raise RuntimeError(f"a leak {growth}: {descriptors:+} descriptors, {kib:+,} KiB")
     result = Result()
-    result.judge(
-        f"{count:,} kills in a row: as many recoveries, and no orphan",
-        f"{restarts:,} recoveries, {orphans + processes} orphans",
-        restarts == count and orphans == processes == 0,
-    )
-    result.judge(
-        f"No growth from kill {early:,} to the last",
-        f"{descriptors:+} descriptors, {kib:+,} KiB",
-        descriptors <= 0 and kib <= SLACK_KIB,
+    result.show(
+        Measure(f"{count:,} kills in a row", "recoveries", {COLD: [restarts]}),
+        Measure("Left running after those kills", "processes", {COLD: [orphans]}),
+        Measure(f"Growth in open files {growth}", "descriptors", {COLD: [descriptors]}),
+        Measure(f"Growth in memory {growth}", "KiB", {COLD: [kib]}),
     )
     return result

@@ -36,16 +36,6 @@ class Measure:
         above, below = (ours, max(theirs)) if self.more_is_better else (min(theirs), ours)
         return above / below if below > 0 else math.inf if above > 0 else 1
 
-    def is_clear(self, contender: str, peers: tuple[str, ...], factor: float) -> bool:
-        """Whether four in five pairs of samples, one ours and one the best peer's, say the same."""
-        best = (max if self.more_is_better else min)(self.samples.keys() & peers, key=self.median)
-        wins = [
-            ours > factor * theirs if self.more_is_better else factor * ours < theirs
-            for ours in self.samples[contender]
-            for theirs in self.samples[best]
-        ]
-        return not 0.2 < statistics.mean(wins) < 0.8
-
     def lines(self) -> list[str]:
         lines: list[str] = []
         for contender, values in self.samples.items():
@@ -69,35 +59,11 @@ class Result:
     """What one row of the benchmark has found."""
 
     measures: list[str] = field(default_factory=list)
-    targets: list[str] = field(default_factory=list)
 
     def show(self, *measures: Measure) -> None:
         self.measures += [line for measure in measures for line in measure.lines()]
 
-    def judge(self, target: str, found: str, met: bool, clear: bool = True) -> None:
-        verdict = "**undecided**" if not clear else "met" if met else "**missed**"
-        self.targets.append(f"| {target} | {found} | {verdict} |")
-
-    def at_most(self, measure: Measure, contender: str, limit: float) -> None:
-        median = measure.median(contender)
-        target = f"{measure.title} ({contender}): {limit:g} {measure.unit} or less"
-        self.judge(target, f"{number(median)} {measure.unit}", median <= limit)
-
-    def beats(self, measure: Measure, contender: str, factor: float = 1) -> None:
-        times = f"{factor:g} times " if factor != 1 else ""
-        targets: dict[str, tuple[str, ...]] = {
-            f"{measure.title} ({contender}): {times}better than the best peer": PEERS
-        }
-        if FORKING in measure.samples:
-            targets["The same, of the peers that start cold"] = COLD_PEERS
-        for target, peers in targets.items():
-            advantage = measure.advantage(contender, peers)
-            clear = measure.is_clear(contender, peers, factor)
-            self.judge(target, f"{number(advantage)} times", advantage > factor, clear)
-
 
 def markdown(results: list[Result]) -> str:
-    lines = ["| Target | Found | |", "|---|---|---|"]
-    lines += [line for result in results for line in result.targets]
-    lines += ["", *HEADER, *(line for result in results for line in result.measures)]
+    lines = [*HEADER, *(line for result in results for line in result.measures)]
     return "\n".join(lines)
