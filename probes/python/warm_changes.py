@@ -1,8 +1,8 @@
 """Warm restart: what the script has changed of its libraries by the time of an import.
 
 A standby cannot repeat such a change, so an import that may read it is left to the attempt. Changes
-come as a table. Each has the words (see warm_options.py) by which an import reads it, and those by
-which a framework's import does: only monkey patches, and options that shape a tensor, have any.
+come as a table. Each has the words (see warm_options.py) by which an import reads it, and the
+narrower ones by which a framework's import does.
 """
 
 import sys
@@ -18,10 +18,11 @@ if TYPE_CHECKING:
     from warm_script import Position, ScriptNames
     from warm_snapshot import MISSING, Change, Snapshot
     from warm_state import is_framework
+    from warm_usage import UNSEEN, Usage
 
     Changes = dict[str, tuple[tuple[str, ...], tuple[str, ...]]]
 else:
-    for file in ("warm_options.py", "warm_script.py", "warm_snapshot.py"):
+    for file in ("warm_options.py", "warm_snapshot.py", "warm_usage.py"):
         globals().update(load(file))
 
 # What only directs output, and the words by which an import uses it unnamed.
@@ -33,6 +34,14 @@ OUTPUT = {
     "warnings.warn": (),
     "warnings.showwarning": ("warn()",),
     "warnings.formatwarning": ("warn()",),
+}
+
+# What changes in any script, and what the frameworks' own imports read to no effect.
+HARMLESS_READS = {
+    # torch.distributed.nn keeps the default group as a default argument. None means the same.
+    "torch.distributed.distributed_c10d._world",
+    *("numpy.iinfo._max_vals", "numpy.iinfo._min_vals"),  # memos
+    "torch.fx.operator_schemas._type_eval_globals",  # eval adds __builtins__
 }
 
 # Comparing takes tens of milliseconds. A framework's import of fewer modules is not worth that,
@@ -71,14 +80,27 @@ def words_of(change: "Change") -> "tuple[str, ...]":
     return (*words, part.group.package) if name.startswith("__") else words
 
 
+def framework_words_of(change: "Change", stored: "set[str]") -> "tuple[str, ...]":
+    """Names that lead to the very thing, as Words.add_globals finds them."""
+    part, name = change
+    if is_patch(change, stored) or (name and part.names):  # An instance has its class's attributes.
+        return words_of(change)
+    if label_of(change) in OUTPUT or label_of(change) in HARMLESS_READS:
+        return ()
+    if name:
+        return (label_of(change),)
+    # Two that each add to a registry do not depend on each other.
+    verb = "looks through " if part.has_only_grown() else ""
+    return tuple(verb + route for route in part.routes())
+
+
 def describe_changes(
     objects: "list[Change]", options: "Iterable[str]", names: "ScriptNames"
 ) -> "Changes":
     changes = {name: (OPTIONS[name].words, OPTIONS[name].framework_words) for name in options}
     for change in objects:
         if not is_lazy_export(change):
-            words = words_of(change)
-            changes[label_of(change)] = words, words if is_patch(change, names.stored) else ()
+            changes[label_of(change)] = words_of(change), framework_words_of(change, names.stored)
     return changes
 
 
@@ -104,21 +126,29 @@ def describe_script(names: "ScriptNames") -> "Changes":
         for name, value in vars(sys.modules["__main__"]).copy().items()
         if not name.startswith("__") and type(value) is not type(sys)
     ]
-    changes = {"the script's variables": (tuple(variables), ()), **describe_stubs(names)}
+    changes = {"the script's variables": (tuple(variables),) * 2, **describe_stubs(names)}
+    for name in names.sought:
+        if "." in name and is_framework(name):  # It would be in sys.modules from the start.
+            changes.setdefault(f"sys.modules[{name!r}]", ((f"loads {name}",),) * 2)
     for setter in names.setters:
         stem = setter.lstrip("_")[len("set") :]
         verbs = ("get", "_get", "set", "_set", "is")
-        changes[f"what {setter} sets"] = tuple(f"native {verb}{stem}()" for verb in verbs), ()
+        words = tuple(f"native {verb}{stem}()" for verb in verbs)
+        changes[f"what {setter} sets"] = words, ()
     return changes
 
 
-def find_read(changes: "Changes", module: str, words: "set[str] | None") -> "str | None":
-    """The first change that an import with those words may read. None stands for all words."""
+def find_read(changes: "Changes", module: str, words: "set[str]") -> "str | None":
+    """The first change that an import with those words may read."""
     for name, both in changes.items():
-        needs = both[is_framework(module)]
-        if needs and (words is None or not words.isdisjoint(needs)):
+        if not words.isdisjoint(both[is_framework(module)]):
             return name
     return None
+
+
+def describe_read(change: str) -> str:
+    is_certain = not change.startswith(UNSEEN)
+    return f"may read {change}, which the script {'has' if is_certain else 'may have'} changed"
 
 
 class ChangeTracker:
@@ -127,6 +157,7 @@ class ChangeTracker:
     def __init__(self, snapshot: "Snapshot", names: "ScriptNames") -> None:
         self.snapshot, self.names = snapshot, names
         self.position = Position()
+        self.usage = Usage(snapshot)
         self.options = read_options()
         self.objects: list[Change] = []  # that the script has changed
         self.is_current = False  # whether that list is
@@ -145,6 +176,8 @@ class ChangeTracker:
         """`frame` is the innermost of the user's code."""
         only_imports, is_same_place = self.position.move(frame)
         self.is_current &= only_imports
+        if not only_imports:
+            self.usage.update()
         if not self.is_current and not (is_same_place and is_framework(module)):
             self.objects = self.compare(module)
             self.is_current = self.is_thorough(module)
@@ -153,11 +186,13 @@ class ChangeTracker:
         return {
             **describe_changes(self.objects, options, self.names),
             **describe_script(self.names),
+            **self.usage.changes,
         }
 
     def end(self, module: str, loaded: "list[str]") -> "Changes":
         """Returns what that import has changed."""
         options = self.accept_options(self.options_before)
+        self.usage.watch_ctypes()
         own = []
         if self.is_current and (not is_framework(module) or len(loaded) >= FEWEST_MODULES):
             own = [*set(self.snapshot.changes()).difference(self.objects)]

@@ -1,6 +1,7 @@
 """Warm restart: keeps an import that was done ahead out of sight until the script comes to it.
 
-Not a framework's, whose modules find each other in ways that we do not see.
+Of a framework, only the package itself is taken out of sys.modules: its modules find each other in
+ways that we do not see.
 """
 
 import sys
@@ -14,7 +15,7 @@ if TYPE_CHECKING:
     from warm_objects import own_dict
     from warm_options import OPTIONS, read_option, write_option
     from warm_snapshot import MISSING, Change, Part, is_same
-    from warm_state import is_framework
+    from warm_state import FRAMEWORKS, is_framework
 else:
     globals().update(load("warm_changes.py"))
 
@@ -64,14 +65,23 @@ def can_undo(change: "Change", stored: "set[str]") -> bool:
     return bool(name) and (name in stored or is_patch(change, stored))
 
 
+def is_foreign_patch(change: "Change", module: str) -> bool:
+    """Whether the import of a framework's module has replaced a function or a class of a library
+    that is no framework, or of the standard library."""
+    part, name = change
+    package = part.group.package
+    is_foreign = package not in FRAMEWORKS and package != module.partition(".")[0]
+    return is_foreign and bool(name) and callable(part.copy.get(name))
+
+
 class Hidden:
     """One import's modules, and its changes to other libraries and to options."""
 
     def __init__(
         self, modules: "list[str]", edits: "list[Edit]", options: "dict[str, Any]"
     ) -> None:
-        self.names = [name for name in modules if not is_framework(name)]
-        self.is_partial = len(self.names) < len(modules)  # It has imported a framework.
+        self.names = [name for name in modules if not is_framework(name) or "." not in name]
+        self.is_partial = any(map(is_framework, modules))  # It has imported a framework.
         self.packages = {name.partition(".")[0] for name in modules}
         self.edits = edits
         self.options = options  # before and after

@@ -14,12 +14,21 @@ if TYPE_CHECKING:
     import native
     from hooks import Args
     from startup import load
-    from warm_changes import Changes, find_read
-    from warm_hidden import Edit, Hidden, can_undo
-    from warm_inputs import Files, Words, native_libraries, varying_names_in
+    from warm_changes import Changes, describe_read, find_read, label_of
+    from warm_hidden import Edit, Hidden, can_undo, is_foreign_patch
+    from warm_inputs import Files, Words, file_state
+    from warm_libraries import (
+        NATIVE_VARYING,
+        PER_PROCESS,
+        files_named,
+        native_libraries,
+        outside_frameworks,
+        strings_in,
+    )
     from warm_nested import NestedImports
-    from warm_options import OPTIONS, read_options
-    from warm_snapshot import Snapshot
+    from warm_options import OPTIONS, REPLAYED, RUNS_NATIVE, read_options
+    from warm_queries import Queries
+    from warm_snapshot import Change, Snapshot
     from warm_standby import Standby, take_output
     from warm_state import (
         USES_GPU,
@@ -27,6 +36,7 @@ if TYPE_CHECKING:
         Setting,
         adopt_setting,
         is_framework,
+        is_installed,
         is_standard,
         merged,
         signature,
@@ -52,16 +62,21 @@ class Import:
         self.changes = changes  # the script's by then, none of which it reads
         self.setting: Setting = {}
         self.modules: list[str] = []  # those that are not the standard library's
+        self.is_framework = is_framework(name)
         self.native = False
+        self.libraries: set[str] = set()  # the native ones that it has loaded
+        self.fork_risks: list[str] = []  # what those may do that forks must not share
         self.reads: set[str] = set()  # variables
         self.files: dict[str, object] = {}  # that it has looked at, and their states
-        self.words: set[str] | None = None  # None if they were not gathered
+        self.words: set[str] = set()
+        self.reached: set[Change] = set()  # what those lead to in the earlier libraries
+        self.queries = Queries(set())
         self.earlier = 0  # how many of the snapshot's modules came before it
         self.effects: Setting = {}
         self.claims: dict[str, tuple[object, object]] = {}  # of shared state: before and after
         self.filters: list[tuple[bool, Any]] = []  # of warnings, and whether each was appended
         self.output = [b"", b""]
-        self.hidden: Hidden | None = None  # None for a framework's
+        self.hidden: Hidden | None = None  # None if the script did not ask for a framework's
 
 
 class Importer:
@@ -129,70 +144,98 @@ class Importer:
         if name and hasattr(module, name):
             setattr(module, name, native.observed(getattr(module, name), guard, None, None))
 
-    def on_overwrite(self, path: str) -> None:
-        """The running attempt may have written to it since. A framework only renews its caches."""
-        if self.current and not is_framework(self.current.name):
-            self.refuse(f"overwrites {path}", is_final=False)
+    def on_write(self, deed: str) -> None:
+        """The running attempt may be using that file."""
+        if self.current:
+            self.refuse(deed, is_final=False)
 
-    def run(self, entry: Import, files: "Files", words: "Words | None") -> None:
+    def run(self, entry: Import, files: "Files", words: "Words") -> None:
         tracker = self.standby.tracker
         self.loaded = []
         self.nested = NestedImports(tracker.baseline)
         self.current = entry
+        libraries = native_libraries()
         try:
             adopt_setting(merged(tracker.baseline, entry.overlay))
             tracker.begin()
             files.start()
-            (words.gather if words else __import__)(entry.name)
+            words.gather(entry.name)
         except BaseException as error:
             self.refuse(f"fails in a standby ({type(error).__name__}: {error})")
         entry.files = files.stop()
         objection = tracker.end()
         if objection:
             self.refuse(objection)
-        entry.words = words.words if words else None
-        change = find_read(entry.changes, entry.name, entry.words)
-        if change:
-            self.refuse(f"may read {change}, which the script has changed", is_final=False)
-
-    def run_framework(self, entry: Import, files: "Files") -> None:
-        """Gathering words makes an import half as slow again, and few of these need it."""
-        self.run(entry, files, Words() if find_read(entry.changes, entry.name, None) else None)
-        self.snapshot.add_modules(self.loaded)
-
-    def run_other(self, entry: Import, files: "Files") -> None:
-        snapshot, words = self.snapshot, Words()
-        snapshot.accept(snapshot.changes())
-        before = read_options()
-        self.run(entry, files, words)
-        if files.reads_environ:  # It would be out of date for the attempt's own import too.
+        entry.libraries = native_libraries() - libraries  # also those loaded through ctypes
+        entry.native |= bool(entry.libraries)
+        if any(map(is_installed, entry.libraries)):
+            words.words.add(RUNS_NATIVE)
+        words.words.update(f"loads {name}" for name in entry.modules)
+        entry.words, entry.reached, entry.queries = words.words, words.reached, words.queries
+        if files.reads_environ and not is_framework(entry.name):
+            # It would be out of date for the attempt's own import too.
             self.standby.channels.note(
                 "declined", f"`import {entry.name}` reads /proc/self/environ"
             )
             os._exit(1)
-        changes = snapshot.changes()
-        edits = [Edit(*change) for change in changes if can_undo(change, words.stored)]
+
+    def changed_options(self, before: "dict[str, object]") -> "dict[str, Any]":
+        """Each with its old and its new value. Refuses an import whose change cannot be undone."""
         options = {
             name: (before[name], after)
             for name, after in read_options().items()
-            if OPTIONS[name].write and before[name] not in (None, after)
+            if name not in REPLAYED and before[name] not in (None, after)
         }
-        entry.hidden = Hidden(entry.modules, edits, options)
+        for name in options:
+            if not OPTIONS[name].write:
+                self.refuse(f"changes {name}", is_final=False)
+        return options
+
+    def plan_hiding(
+        self, entry: Import, changes: "list[Change]", options: "dict[str, Any]", stored: "set[str]"
+    ) -> None:
+        """A framework that imports a part of itself may find it loaded and never ask, so we would
+        not know when to show what that part has changed."""
+        if not is_framework(entry.name):
+            edits = [Edit(*change) for change in changes if can_undo(change, stored)]
+            entry.hidden = Hidden(entry.modules, edits, options)
+            return
+        patches = [change for change in changes if is_foreign_patch(change, entry.name)]
+        if entry.asked:
+            packages = [name for name in entry.modules if "." not in name]
+            entry.hidden = Hidden(packages, [Edit(*patch) for patch in patches], options)
+        elif patches or options:
+            self.refuse(f"changes {[*map(label_of, patches), *options][0]}", is_final=False)
+
+    def inspect_libraries(self, entry: Import, libraries: "set[str]", files: "Files") -> None:
+        strings = strings_in(libraries)
+        entry.reads.update(strings.intersection(NATIVE_VARYING))
+        named = filter(None, map(files.path_of, files_named(strings)))
+        entry.files.update((path, file_state(path)) for path in named)
+        entry.fork_risks = sorted({PER_PROCESS[name] for name in strings.intersection(PER_PROCESS)})
+
+    def import_ahead(self, entry: Import, files: "Files", script_stores: "set[str]") -> None:
+        filters = warning_filters()[:]
+        snapshot, words = self.snapshot, Words(self.snapshot, script_stores)
+        entry.earlier = len(snapshot.groups)
+        options = read_options()
+        self.run(entry, files, words)
+        changes = snapshot.changes()
+        words.add_own_changes(changes)
+        change = find_read(entry.changes, entry.name, entry.words)
+        if change:
+            self.refuse(describe_read(change), is_final=False)
+        self.plan_hiding(entry, changes, self.changed_options(options), words.stored)
         snapshot.accept(changes)
         snapshot.add_modules(self.loaded)
-        if words.has_kept_time([*snapshot.groups.values()][entry.earlier :]):
+        libraries = set() if entry.is_framework else outside_frameworks(entry.libraries)
+        if words.has_kept_time([*snapshot.groups.values()][entry.earlier :], libraries):
             self.refuse("keeps the time at which it ran", is_final=False)
-
-    def import_ahead(self, entry: Import, files: "Files") -> None:
-        filters = warning_filters()[:]
-        libraries = native_libraries()
-        entry.earlier = len(self.snapshot.groups)
-        (self.run_framework if is_framework(entry.name) else self.run_other)(entry, files)
+        if libraries:
+            self.inspect_libraries(entry, libraries, files)
+        entry.queries.ask()
         self.current = None
         tracker = self.standby.tracker
-        libraries = native_libraries() - libraries  # also those loaded through ctypes
-        entry.native |= bool(libraries)
-        entry.reads.update(varying_names_in(libraries) if entry.hidden else ())
         entry.setting, entry.effects = tracker.setting, tracker.effects
         entry.claims = {
             name: (tracker.shared[name], tracker.left[name]) for name in tracker.claimed

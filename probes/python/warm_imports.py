@@ -8,9 +8,10 @@ if TYPE_CHECKING:
     from typing import Any
 
     from startup import load
-    from warm_changes import Changes
+    from warm_changes import Changes, describe_read, find_read
     from warm_importer import Import, Importer
     from warm_inputs import Files
+    from warm_options import ALWAYS
     from warm_reads import Reads
     from warm_standby import Standby
     from warm_state import (
@@ -89,6 +90,9 @@ class Imports:
         if any(entry.name in self.skipped for entry in self.done):
             self.standby.start_again(self.standby.environment)
         self.bans = dict(self.standby.channels.bans.records())
+        self.script_stores = {
+            name for kind, _, names in records if kind == "stored" for name in names
+        }
         count = len(self.done)
         places = {name: at for at, (kind, name, _) in enumerate(records) if kind == "import"}
         self.reads = Reads()
@@ -141,21 +145,33 @@ class Imports:
             return False
         overlay = {**self.missing.setting, **overlay}
         changes = {**self.missing.changes, **self.changes.get(outer, {})}
+        change = find_read(changes, name, {ALWAYS, name.partition(".")[0]})
+        if change:  # It is sure to have those words, so there is no need to try it.
+            self.bans[name] = describe_read(change)
+            self.standby.channels.ban(name, self.bans[name], is_final=False)
+            self.bans[f"past {name}"] = ""
+            forbidden[name] = name
+            return False
         entry = Import(name, overlay, self.asked.get(name), changes)
         self.reads.names = entry.reads
         self.reads.set_by_script = {name for _, name in overlay}
         self.standby.tracker.used = self.missing.shared | self.used.get(outer, set())
-        self.files = self.files or Files(self.importer.on_overwrite)
-        self.importer.import_ahead(entry, self.files)
+        if not self.files:  # It is the first import since we started, or were forked.
+            self.files = Files(self.importer.on_write)
+            self.importer.snapshot.accept(self.importer.snapshot.changes())
+        self.importer.import_ahead(entry, self.files, self.script_stores)
         self.done.append(entry)
         return True
 
     def update_watches(self, has_imported: bool) -> None:
         """A fork keeps those of its template if it can: making them copies most of its pages."""
-        stored = {name for kind, _, names in self.records if kind == "stored" for name in names}
-        if has_imported or not stored <= self.stored:
-            self.stored |= stored
+        if has_imported or not self.script_stores <= self.stored:
+            self.stored |= self.script_stores
             snapshot = self.importer.snapshot
             snapshot.accept(snapshot.changes())
-            reads = [(entry.earlier, entry.words or set()) for entry in self.done if entry.hidden]
+            reads = [(entry.earlier, entry.words) for entry in self.done if not entry.is_framework]
             self.watches = Watches(snapshot, self.stored, reads)
+            frameworks = [
+                (e.name, e.earlier, e.words, e.reached) for e in self.done if e.is_framework
+            ]
+            self.watches.add_frameworks(frameworks)

@@ -13,14 +13,27 @@ if TYPE_CHECKING:
 
     from hooks import Args, Hook, Observed, observe
     from startup import guarded, load
-    from warm_script import stored_names, strings_of
-    from warm_snapshot import Group
-    from warm_state import STANDARD_LIBRARY, is_framework, is_installed, read_file, signature
+    from warm_globals import Scope, follow_names, imported_by, is_module, package_of_value
+    from warm_libraries import package_of_file
+    from warm_objects import own_dict, read_static_data
+    from warm_options import ALWAYS, RUNS_NATIVE
+    from warm_queries import Queries
+    from warm_script import IS_FUNCTION, looks_in_main, stored_names, strings_of
+    from warm_snapshot import Change, Group, Snapshot
+    from warm_state import (
+        STANDARD_LIBRARY,
+        STANDARD_MODULES,
+        is_framework,
+        is_installed,
+        read_file,
+        signature,
+    )
 else:
-    globals().update(load("warm_changes.py"))
+    for file in ("warm_changes.py", "warm_libraries.py", "warm_queries.py"):
+        globals().update(load(file))
 
 # Modules whose attributes have common names, and so count only in a function that names both.
-PAIRED = ("__main__", "logging", "warnings")
+PAIRED = ("logging", "warnings")
 
 # With these, code reads attributes that it does not name. It has the word "all of" their owner.
 READS_ALL = ("*", "vars", "__dict__", "dir", "getattr", "getmembers")
@@ -37,9 +50,6 @@ CLOCKS = {
     *("time.strftime", "time.ctime", "time.asctime", "now", "utcnow", "today"),
 }
 PER_SECOND = (1, 10**3, 10**6, 10**9)
-IS_FUNCTION = 1  # in co_flags, unlike the body of a module or a class
-
-NATIVE_VARYING = ("MASTER_ADDR", "MASTER_PORT", "AIMASTER_ATTEMPT", "TORCHELASTIC_RESTART_COUNT")
 
 MOST_HASHED = 1 << 20
 KERNEL_FILES = ("/proc/", "/sys/", "/dev/")
@@ -58,11 +68,6 @@ def observe_function(owner: object, name: str, before: "Hook" = None, after: "Ho
     observe(owner, name, before, after)
     if is_builtin:
         getattr(owner, name).__class__ = ObservedBuiltin
-
-
-def package_of_file(file: str) -> str:
-    """Empty unless it is installed."""
-    return file.rpartition("-packages/")[2].partition("/")[0].partition(".")[0] * is_installed(file)
 
 
 def native_name(description: str) -> str:
@@ -91,12 +96,16 @@ def call_graph(stats: "list[Any]") -> "Iterator[tuple[Any, list[Any]]]":
 class Words:
     """The names in all code that an import runs."""
 
-    def __init__(self) -> None:
+    def __init__(self, snapshot: "Snapshot", script_stores: "set[str]") -> None:
+        self.snapshot = snapshot
+        self.queries = Queries(script_stores)
+        self.reached: set[Change] = set()  # the snapshot's attributes that they lead to
+        self.followed: set[tuple[int, str]] = set()  # each scope's id, and a name in it
         is_imported = "_lsprof" in sys.modules
         self.profiler = __import__("_lsprof").Profiler()
         if not is_imported:
             del sys.modules["_lsprof"]
-        self.words: set[str] = set()
+        self.words = {ALWAYS}
         self.stored: set[str] = set()  # attributes that code outside the frameworks sets
         self.reads_clock = False  # such code does
         self.keeps_time = False  # and in the body of a module or a class
@@ -109,18 +118,54 @@ class Words:
         finally:
             self.profiler.disable()
         self.ended = time.time(), time.monotonic()
+        scopes = {scope.get("__file__"): scope for scope in map(own_dict, [*sys.modules.values()])}
+        scopes.update({f"<frozen {scope.get('__name__')}>": scope for scope in scopes.values()})
         for code, callees in call_graph(self.profiler.getstats()):
             if type(code) is str:
                 self.add_native(code)
             elif not code.co_filename.startswith("<frozen importlib."):
                 self.add_code(code, callees)
+                self.add_globals(code, scopes.get(code.co_filename, {}))
         self.profiler.clear()
+        if not self.words.isdisjoint(self.snapshot.native) and not is_framework(module):
+            self.words.add(RUNS_NATIVE)
+
+    def add_globals(self, code: "CodeType", scope: "Scope") -> None:
+        """Follows its names to what the earlier libraries hold."""
+        parts = self.snapshot.parts
+        names = {*code.co_names, *strings_of(code)}
+        modules = imported_by(code, scope)
+        if "modules" in code.co_names:
+            modules += [sys.modules[name] for name in strings_of(code) if name in sys.modules]
+        scopes = [scope, *map(own_dict, modules)]
+        for holder, name, value in follow_names(names, scopes):
+            if is_module(value):
+                modules.append(value)
+            if (id(holder), name) in self.followed:
+                continue
+            self.followed.add((id(holder), name))
+            owner = parts.get(id(holder))
+            if owner and owner.owner is not None and owner.is_watched(name):
+                self.words.add(f"{owner.label}.{name}")
+                self.reached.add((owner, name))
+            self.words.add(package_of_value(value))
+        if not names.isdisjoint(self.queries.script_stores):
+            for module in modules:
+                self.queries.add_properties(module, names)
+
+    def add_own_changes(self, changes: "list[Change]") -> None:
+        """Whatever it has reached and not changed itself, it may have looked through."""
+        changed = {route for part, name in changes if not name for route in part.routes()}
+        routes = {f"{part.label}.{name}" for part, name in self.reached}
+        routes |= self.words & self.snapshot.class_attributes
+        self.words.update(f"looks through {route}" for route in routes - changed)
 
     def add_native(self, description: str) -> None:
         module, _, function = native_name(description).rpartition(".")
         self.words.add(f"{function}()")
         if module and module != "builtins":
-            self.words.add(f"native {function}()")
+            self.words.update((f"native {function}()", f"native {module.partition('.')[0]}"))
+            self.queries.add_call(module, function)
         if module == "torch" and not function.startswith(NO_TENSORS):
             self.words.add("torch()")
 
@@ -129,8 +174,12 @@ class Words:
         package = package_of_file(code.co_filename)
         self.words |= names
         self.words.update((package, code.co_filename, f"{code.co_name}()"))
+        if package and "__main__" in names and looks_in_main(code):
+            self.words.update(f"__main__ {name}" for name in names)
         if not package or is_framework(package):
             return
+        if not names.isdisjoint(("ctypes", "cffi", "CDLL")):
+            self.words.add(RUNS_NATIVE)
         self.stored |= stored_names(code)
         if not names.isdisjoint(READS_ALL):
             self.words.update(f"all of {name}" for name in names)
@@ -146,18 +195,25 @@ class Words:
                 self.reads_clock = True
                 self.keeps_time |= not code.co_flags & IS_FUNCTION
 
-    def is_time(self, value: object) -> bool:
+    def is_time(self, value: "Any") -> bool:
         """The monotonic clock's values are small, and a whole number among them is a constant."""
         if type(value) is int:
             return any(int(self.began[0]) * n <= value <= self.ended[0] * n for n in PER_SECOND)
         if type(value) is float and not value.is_integer():
-            return any(began <= value <= ended for began, ended in zip(self.began, self.ended))
+            spans = [*zip(self.began, self.ended)][: 1 + self.reads_clock]
+            return any(began <= value <= ended for began, ended in spans)
+        datetime: Any = getattr(sys.modules.get("_datetime"), "datetime", None)
+        if type(value) is datetime and 1971 < value.year < 3000:
+            return self.is_time(datetime.timestamp(value))
         return False
 
-    def has_kept_time(self, groups: "list[Group]") -> bool:
-        """`groups` are the modules that have been loaded meanwhile."""
-        values = (value for group in groups if group.is_deep for value in group.referents)
-        return self.keeps_time or (self.reads_clock and any(map(self.is_time, values)))
+    def has_kept_time(self, groups: "list[Group]", libraries: "set[str]") -> bool:
+        """In the modules or the native libraries that it has loaded."""
+        values = [v for g in groups if g.package not in STANDARD_MODULES for v in g.referents]
+        for library in libraries:
+            for data in read_static_data(library):
+                values += [*memoryview(data).cast("q"), *memoryview(data).cast("d")]
+        return self.keeps_time or any(map(self.is_time, values))
 
 
 def file_state(path: str) -> object:
@@ -176,8 +232,8 @@ def file_state(path: str) -> object:
 class Files:
     """Watches which files an import looks at or writes, apart from those of modules."""
 
-    def __init__(self, on_overwrite: "Callable[[str], object]") -> None:
-        self.on_overwrite = on_overwrite
+    def __init__(self, on_write: "Callable[[str], object]") -> None:
+        self.on_write = on_write  # told of a write that only an attempt may do, before it is done
         self.environ = f"/proc/{os.readlink('/proc/self')}/environ"
         self.reads_environ = False
         self.is_watching = False
@@ -249,31 +305,12 @@ class Files:
     def on_open(self, path: str, flags: int) -> None:
         if not path:
             return
-        if flags & os.O_APPEND:  # A log.
-            self.ignored.add(path)
+        if flags & os.O_APPEND and path not in self.written:
+            self.on_write(f"appends to {path}")
         elif flags & (os.O_WRONLY | os.O_RDWR):
             is_full = os.path.isfile(path) and os.path.getsize(path)
             if flags & os.O_TRUNC and is_full and path not in self.written:
-                self.on_overwrite(path)
+                self.on_write(f"overwrites {path}")
             self.written.add(path)
         else:
             self.note(path)
-
-
-def native_libraries() -> "set[str]":
-    files = {line.split(None, 5)[-1] for line in read_file("/proc/self/maps").splitlines()}
-    return {os.fsdecode(file) for file in files if b".so" in file}
-
-
-def varying_names_in(libraries: "set[str]") -> "set[str]":
-    """We cannot see native code call getenv, but to do so it must hold the variable's name."""
-    found = set()
-    for library in libraries:
-        package = package_of_file(library)
-        if package not in ("", "aimaster", "nvidia") and not is_framework(package):
-            try:
-                data = read_file(library)
-            except OSError:  # It has been removed.
-                continue
-            found |= {name for name in NATIVE_VARYING if name.encode() + b"\0" in data}
-    return found

@@ -16,6 +16,7 @@ else:
     globals().update(load("warm_state.py"))
 
 MOST_BYTES = 1 << 20
+TOO_LARGE = object()
 SYSTEM_LIBRARIES = ("/lib", "/usr/lib/x86_64-", "/usr/lib/aarch64-", "/usr/lib64/lib")
 
 
@@ -58,6 +59,11 @@ def static_data(library: str) -> "list[tuple[int, int]]":
     return spans
 
 
+def read_static_data(library: str) -> "list[bytes]":
+    with open("/proc/self/mem", "rb", buffering=0) as memory:
+        return [os.pread(memory.fileno(), size, at) for at, size in static_data(library)]
+
+
 def hidden_contents(value: "Any") -> object:
     """Of an object that keeps them out of the garbage collector's sight, or None."""
     kind = type(value)
@@ -65,9 +71,7 @@ def hidden_contents(value: "Any") -> object:
         if kind.__name__ == "ContextVar":
             return id(value.get(None))
         if module_of(kind) == "ctypes" and "_handle" in own_dict(value):
-            with open("/proc/self/mem", "rb", buffering=0) as memory:
-                spans = static_data(value._name)
-                return [hash(os.pread(memory.fileno(), size, at)) for at, size in spans]
+            return [*map(hash, read_static_data(value._name))]
         if module_of(kind) == "random":
             return value.getstate()
         if module_of(kind) == "numpy.random._generator":
@@ -75,6 +79,8 @@ def hidden_contents(value: "Any") -> object:
         if module_of(kind).partition(".")[0] == "torch":
             return sys.modules["torch"].Tensor._version.__get__(value)
         with memoryview(value) as view:
-            return None if view.readonly or view.nbytes > MOST_BYTES else hash(view.tobytes())
+            if view.readonly:
+                return None
+            return TOO_LARGE if view.nbytes > MOST_BYTES else hash(view.tobytes())
     except Exception:
         return None

@@ -19,7 +19,8 @@ else:
 
 class Option:
     """`read` and `write` are given the module. Reading must change nothing, which rules out
-    torch.get_num_threads: it fixes the number. Frameworks are only held to `framework_words`."""
+    torch.get_num_threads: it fixes the number. `framework_words` are narrower ones for a
+    framework's import, which runs so much code that it names nearly everything."""
 
     def __init__(
         self,
@@ -27,11 +28,13 @@ class Option:
         read: "Callable[[Any], object]",
         write: "Callable[[Any, Any], object] | None",
         words: str,
-        framework_words: str = "",
+        framework_words: "str | None" = None,
     ) -> None:
         self.module, self.read, self.write = module, read, write
         self.words = tuple(words.split(", "))
-        self.framework_words = tuple(filter(None, framework_words.split(", ")))
+        self.framework_words = self.words
+        if framework_words is not None:
+            self.framework_words = tuple(filter(None, framework_words.split(", ")))
 
 
 def torch_option(getter: str, setter: str = "", framework_words: str = "") -> Option:
@@ -43,12 +46,12 @@ def torch_option(getter: str, setter: str = "", framework_words: str = "") -> Op
         lambda m: getattr(m, getter)(),
         write if setter else None,
         "torch",
-        framework_words,
+        f"{getter}(), {framework_words}",
     )
 
 
-def shared_option(name: str, words: str) -> Option:
-    return Option(*SHARED[name][:2], None, words)
+def shared_option(name: str, words: str, framework_words: str) -> Option:
+    return Option(*SHARED[name][:2], None, words, framework_words)
 
 
 def read_precision(torch: "Any") -> object:
@@ -62,6 +65,12 @@ def read_precision(torch: "Any") -> object:
 def read_umask(_os: object) -> int:
     """os.umask would change it for a moment, for other threads too."""
     return int(read_file("/proc/self/status").partition(b"Umask:")[2].split()[0], 8)
+
+
+def read_float_mode(_sys: object) -> object:
+    """Sums that show how this thread rounds, and whether it flushes denormal numbers to zero."""
+    one, half_step, smallest = 1.0, sys.float_info.epsilon / 2, sys.float_info.min
+    return one + half_step / 2, -one - half_step / 2, one + half_step * 1.5, smallest / 4 * 4
 
 
 def read_decimal(decimal: "Any") -> object:
@@ -78,13 +87,21 @@ def read_loggers(logging: "Any") -> object:
     }
 
 
+ALWAYS = "any import"
+RUNS_NATIVE = "native code"  # other than that of the frameworks which were loaded before
 MAKES_TENSORS = "torch()"
+ONLY_OUTPUT = ""  # as a framework's words, for what decides no more than which messages it prints
+READS_PRECISION = (
+    "_get_fp32_precision_getter(), _get_float32_matmul_precision(), _get_cublas_allow_tf32(), "
+    "_get_cudnn_allow_tf32()"
+)
 LOGS = "isEnabledFor(), getEffectiveLevel(), hasHandlers(), logging level, logging handlers"
 RANDOM_STATE = "getstate, get_state, get_rng_state, initial_seed"
+RANDOM_CALLS = ", ".join(f"{name}()" for name in RANDOM_STATE.split(", "))
 
 OPTIONS = {
     "PyTorch's default dtype": torch_option(
-        "get_default_dtype", "_set_default_dtype", f"{MAKES_TENSORS}, get_default_dtype()"
+        "get_default_dtype", "_set_default_dtype", MAKES_TENSORS
     ),
     "PyTorch's default tensor type": torch_option("_get_default_device", "", MAKES_TENSORS),
     "PyTorch's default device or function mode": torch_option(
@@ -94,19 +111,43 @@ OPTIONS = {
     "PyTorch's grad mode": torch_option("is_grad_enabled", "_set_grad_enabled", MAKES_TENSORS),
     "PyTorch's inference mode": torch_option("is_inference_mode_enabled", "", MAKES_TENSORS),
     "PyTorch's autocast": torch_option("_is_any_autocast_enabled", "", MAKES_TENSORS),
-    "PyTorch's float32 precision": Option("torch._C", read_precision, None, "torch"),
+    "PyTorch's float32 precision": Option(
+        "torch._C", read_precision, None, "torch", f"{MAKES_TENSORS}, {READS_PRECISION}"
+    ),
     "PyTorch's anomaly mode": torch_option("is_anomaly_enabled"),
     **{
-        f"PyTorch's {name}": torch_option(f"_get_{name}", f"_set_{name}")
+        f"PyTorch's {name}": torch_option(f"_get_{name}", f"_set_{name}", MAKES_TENSORS)
         for name in (
             *("deterministic_algorithms", "cudnn_benchmark", "cudnn_deterministic"),
             *("cudnn_enabled", "mkldnn_deterministic", "mkldnn_enabled"),
         )
     },
     "NumPy's error handling": Option(
-        "numpy", lambda m: m.geterr(), lambda m, value: m.seterr(**value), "numpy"
+        "numpy", lambda m: m.geterr(), lambda m, value: m.seterr(**value), "numpy", "geterr()"
     ),
-    "NumPy's print options": Option("numpy", lambda m: m.get_printoptions(), None, "numpy"),
+    "NumPy's print options": Option(
+        "numpy", lambda m: m.get_printoptions(), None, "numpy", "get_printoptions(), array2string()"
+    ),
+    "the floating-point mode": Option("sys", read_float_mode, None, ALWAYS),
+    "the flags for loading libraries": Option(
+        "sys", lambda m: m.getdlopenflags(), lambda m, value: m.setdlopenflags(value), RUNS_NATIVE
+    ),
+    "the resource limits": Option(
+        "sys",
+        lambda _: read_file("/proc/self/limits"),
+        None,
+        f"getrlimit(), sysconf(), {RUNS_NATIVE}",
+        "getrlimit()",
+    ),
+    "the priority": Option(
+        "os", lambda m: m.getpriority(m.PRIO_PROCESS, 0), None, "nice(), getpriority()"
+    ),
+    "the blocked signals": Option(
+        "_signal", lambda m: m.pthread_sigmask(m.SIG_BLOCK, ()), None, "pthread_sigmask()"
+    ),
+    "the time zone": Option(
+        "time", lambda m: m.tzname, None, "localtime(), mktime(), strftime(), fromtimestamp()"
+    ),
     "the decimal context": Option("decimal", read_decimal, None, "decimal, Decimal"),
     "the umask": Option("os", read_umask, lambda m, value: m.umask(value), "umask(), mkdir()"),
     "the locale": Option(
@@ -123,14 +164,32 @@ OPTIONS = {
     ),
     "the garbage collector": Option("gc", lambda m: m.isenabled(), None, "isenabled()"),
     "the warning filters": Option(
-        "sys", lambda _: warning_filters()[:], None, "warn(), warn_explicit(), warnings filters"
+        "sys",
+        lambda _: warning_filters()[:],
+        None,
+        "warn(), warn_explicit(), warnings filters",
+        ONLY_OUTPUT,
     ),
-    "the root logger": shared_option("the root logger", LOGS),
-    "the loggers": Option("logging", read_loggers, None, f"{LOGS}, setLevel()"),
+    "the warnings that are errors": Option(
+        "sys",
+        lambda _: [item for item in warning_filters() if item[0] == "error"],
+        None,
+        "warn(), warn_explicit()",
+    ),
+    "the root logger": shared_option("the root logger", LOGS, ONLY_OUTPUT),
+    "the loggers": Option("logging", read_loggers, None, f"{LOGS}, setLevel()", ONLY_OUTPUT),
     "the signal handlers": Option(
         "_signal", lambda m: [*map(m.getsignal, range(1, 32))], None, "getsignal()"
     ),
-    **{name: shared_option(name, RANDOM_STATE) for name in SHARED if "random" in name},
+    **{
+        name: shared_option(name, RANDOM_STATE, RANDOM_CALLS) for name in SHARED if "random" in name
+    },
+}
+
+# An import's change to these is undone until the script comes to it, or only directs output.
+REPLAYED = {
+    *SHARED,
+    *("the warning filters", "the warnings that are errors", "the loggers", "the signal handlers"),
 }
 
 

@@ -14,6 +14,7 @@ It covers the main thread, up to the first step. Its records are:
     ("random", "", mark)          Python's generator before the script's first line
     ("file", path, signature)     the user's code that has run
     ("stored", "", names)         the attributes that such code may set
+    ("unfit", reason, None)       no standby can serve this script
 """
 
 import atexit
@@ -157,6 +158,7 @@ class Recorder:
         importlib._call_with_frames_removed = native.observed(
             call, guarded(self.before_call), None, None
         )
+        self.changes.usage.watch_ctypes()
         atexit.register(self.changes.snapshot.clear)
 
     def is_main_thread(self) -> bool:
@@ -165,20 +167,23 @@ class Recorder:
     def before_call(self, args: "Args", _kwargs: object) -> None:
         if self.loading and args[0] is exec and args[2].get("__name__") == self.loading:
             self.loading = None
-            self.note_code(args[1])
+            self.note_code(args[1], args[2])
 
-    def note_code(self, code: "CodeType") -> None:
+    def note_code(self, code: "CodeType", scope: "dict[str, Any]") -> None:
         names = self.changes.names
         known = set(names.stored)
         names.add(code)
         self.channels.ledger.add("stored", "", names.stored - known)
+        self.changes.usage.add_module(code, scope)
+        if names.reads_environ:
+            self.channels.ledger.add("unfit", "your code reads /proc/self/environ", None)
 
     def note_main_code(self) -> None:
         scope = vars(sys.modules["__main__"])
         for frame in () if self.main_code else callers():
             if frame.f_globals is scope and frame.f_code.co_name == "<module>":
                 self.main_code = frame.f_code
-                self.note_code(frame.f_code)
+                self.note_code(frame.f_code, scope)
 
     def note_main_file(self) -> None:
         file = getattr(sys.modules["__main__"], "__file__", None)

@@ -1,5 +1,6 @@
 """Warm restart: what the bytecode of the user's own code tells."""
 
+import sys
 import types
 
 TYPE_CHECKING = False
@@ -15,6 +16,9 @@ def opcodes(source: str) -> "set[int]":
 
 IMPORT_OPCODES = opcodes("import a.b.c as d\nfrom e import f, g")
 STORE_OPCODES = opcodes("a.b = c\ndel a.b") - opcodes("a.b\nd = c")
+COMPARE_OPCODES = opcodes("a == b") - opcodes("a\nb")
+LOAD_CONST = compile("'a'.b", "", "eval").co_code[2 * (sys.version_info >= (3, 11))]  # past RESUME
+IS_FUNCTION = 1  # in co_flags, unlike the body of a module or a class
 
 # Code that names one of these may set an attribute that is given as a string.
 PATCHERS = {"setattr", "delattr", "patch", "vars", "__dict__"}
@@ -40,6 +44,19 @@ def stored_names(code: "CodeType") -> "set[str]":
     return names
 
 
+def looks_in_main(code: "CodeType") -> bool:
+    """Whether it imports __main__ or finds it in sys.modules. Most only compare it to __name__."""
+    if "__main__" in code.co_names:
+        return True
+    if "modules" not in code.co_names or "__main__" not in code.co_consts:
+        return False
+    index, instructions = code.co_consts.index("__main__") % 256, code.co_code
+    return any(
+        (opcode, low) == (LOAD_CONST, index) and following not in COMPARE_OPCODES
+        for opcode, low, following in zip(instructions[::2], instructions[1::2], instructions[2::2])
+    )
+
+
 class ScriptNames:
     """What the user's code can do to a library, wherever in that code it stands."""
 
@@ -47,13 +64,20 @@ class ScriptNames:
         self.stored: set[str] = set()
         self.setters: set[str] = set()  # such as set_num_threads
         self.modules: set[str] = set()  # that it may put in sys.modules
+        self.sought: set[str] = set()  # that it may look for there
+        self.reads_environ = False  # through /proc
 
     def add(self, code: "CodeType") -> None:
+        self.reads_environ |= any(
+            text.endswith("/environ") and any("/proc" in other for other in strings_of(code))
+            for text in strings_of(code)
+        )
         self.stored |= stored_names(code)
         names = (name for name in code.co_names if name.lstrip("_").startswith("set"))
         self.setters.update(name for name in names if name != "set")
         if "modules" in code.co_names:
             self.modules.update(strings_of(code))
+            self.sought.update(strings_of(code) if "sys" in code.co_names else ())
         for constant in code.co_consts:
             if type(constant) is types.CodeType:
                 self.add(constant)

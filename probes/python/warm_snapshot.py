@@ -16,7 +16,7 @@ if TYPE_CHECKING:
     from typing import Any
 
     from startup import load
-    from warm_objects import hidden_contents, module_of, own_dict
+    from warm_objects import TOO_LARGE, hidden_contents, module_of, own_dict
     from warm_state import is_framework, python_variables
 
     Change = tuple["Part", str]  # and the attribute's name, which is empty for other contents
@@ -38,6 +38,7 @@ BOOKKEEPING = {
     *("__builtins__", "__spec__", "__loader__", "__warningregistry__", "__annotations__"),
     *("_abc_impl", "__slotnames__", "__dataclass_fields__", "_value2member_map_", "_member_map_"),
     *("_signal.signal", "_signal.getsignal"),  # sigterm.c replaces these at `import signal`
+    *("ctypes.CDLL.__init__", "ctypes.CDLL.__getitem__"),  # and warm_usage.py these
 }
 
 # Objects of these types hold no settings, nor do those of these modules' types.
@@ -56,14 +57,42 @@ def is_same(old: "list[Any]", new: "list[Any]") -> bool:
 class Part:
     """One object, as it was. `names` lead code to it, and are shared with the objects below it."""
 
-    __slots__ = ("contents", "copy", "group", "holder", "label", "names", "owner", "referents")
+    __slots__ = (
+        "contents",
+        "copy",
+        "group",
+        "holder",
+        "label",
+        "names",
+        "owner",
+        "referents",
+        "sources",
+    )
 
     def __init__(
         self, group: "Group", holder: "Any", label: str, names: "list[str]", owner: object
     ) -> None:
         self.group, self.holder, self.label, self.names = group, holder, label, names
         self.owner = owner  # the module or class, if `holder` is its dictionary
+        self.sources: list[Part | str] = []  # the objects and attributes that hold it
         self.read()
+
+    def routes(self) -> "set[str]":
+        """The attributes that lead to it, directly or through other objects."""
+        parts, routes = [self], set()
+        for part in parts:
+            for source in part.sources:
+                if isinstance(source, str):
+                    routes.add(source)
+                elif source not in parts:
+                    parts.append(source)
+        return routes
+
+    def has_only_grown(self) -> bool:
+        now = gc.get_referents(self.holder)
+        is_container = issubclass(type(self.holder), (dict, list, set))
+        is_longer = is_container and len(now) > len(self.referents)
+        return is_longer and set(map(id, self.referents)) <= set(map(id, now))
 
     def read(self) -> None:
         holder = self.holder
@@ -133,6 +162,12 @@ class Snapshot:
         self.groups: dict[str, Group] = {}
         self.parts: dict[int, Part] = {}  # by the id of the holder
         self.kinds: dict[int, tuple[type, bool]] = {}
+        self.packages: set[str] = set()
+        # Those that hold an object. An instance has them too, so any use of the name may reach it.
+        self.class_attributes: set[str] = set()
+        # Packages other than frameworks that have state which we cannot compare:
+        self.native: set[str] = set()  # in native code
+        self.partial: set[str] = set()  # in objects that are too deep or too large
         # These go by many names.
         shared = os.environ, os.environb, python_variables(), sys.modules, sys.path_importer_cache
         self.ignored = {id(value): value for value in (*shared, sys.path, sys.argv)}
@@ -150,6 +185,9 @@ class Snapshot:
                     self.add_namespace(group, module, name, [])
                     group.seal()
                     self.groups[name] = group
+                    self.packages.add(group.package)
+                    if group.is_deep and str(own_dict(module).get("__file__")).endswith(".so"):
+                        self.native.add(group.package)
         finally:
             if collects:
                 gc.enable()
@@ -174,7 +212,10 @@ class Snapshot:
             if kind is types.MethodType:  # As `get = _settings.get` exports one.
                 value = value.__self__
             if self.may_change(type(value), group) and part.is_watched(name):
-                self.add_object(group, value, f"{part.label}.{name}", [name], 1)
+                label = f"{part.label}.{name}"
+                if part.names:
+                    self.class_attributes.add(name)
+                self.add_object(group, value, label, [name], 1, name if part.names else label)
 
     def may_change(self, kind: type, group: Group) -> bool:
         known = self.kinds.get(id(kind))
@@ -182,32 +223,48 @@ class Snapshot:
             is_plain = issubclass(kind, PLAIN_TYPES) or module_of(kind) in PLAIN_MODULES
             is_enum = module_of(type(kind)) == "enum"
             known = self.kinds[id(kind)] = kind, not is_plain and not is_enum
-        return known[1] and (group.is_deep or bool(kind.__flags__ & HAS_REFERENTS))
+        if not known[1] or group.is_deep:
+            return known[1]
+        # warm_state.py reads NumPy's generator.
+        return bool(kind.__flags__ & HAS_REFERENTS) and kind.__name__ != "RandomState"
 
-    def add_object(self, group: Group, value: "Any", label: str, names: "Any", depth: int) -> None:
+    def add_object(
+        self, group: Group, value: "Any", label: str, names: "Any", depth: int, source: "Part | str"
+    ) -> None:
         part = self.parts.get(id(value))
         if id(value) in self.ignored:
             return
         if part:
             if (depth == 1 or len(part.names) < MOST_NAMES) and names[0] not in part.names:
                 part.names.append(names[0])
+            if (depth == 1 or len(part.sources) < MOST_NAMES) and source not in part.sources:
+                part.sources.append(source)
         elif type(value) is types.FunctionType:
             cells = (value.__closure__ or ()) if group.is_deep else ()
-            self.add_referents(group, cells, label, names, depth)
+            self.add_referents(group, cells, label, names, depth, source)
         elif type(value) is tuple:
-            self.add_referents(group, value, label, names, depth)
+            self.add_referents(group, value, label, names, depth, source)
         else:
             # Python makes an object's dictionary at its first use, which would look like a change.
             own_dict(value)
             part = self.parts[id(value)] = Part(group, value, label, names, None)
             group.parts.append(part)
-            self.add_referents(group, part.referents, label, names, depth)
+            if group.is_deep and module_of(value) == "ctypes":
+                self.native.add(group.package)
+            elif part.contents is TOO_LARGE:
+                self.partial.add(group.package)
+            part.sources.append(source)
+            self.add_referents(group, part.referents, label, names, depth, part)
 
-    def add_referents(self, group: Group, items: "Any", label: str, names: "Any", at: int) -> None:
+    def add_referents(
+        self, group: Group, items: "Any", label: str, names: "Any", at: int, source: "Part | str"
+    ) -> None:
         if at < (DEPTH if group.is_deep else FRAMEWORK_DEPTH) and len(items) <= MOST_FOLLOWED:
             for value in items:
                 if self.may_change(type(value), group):
-                    self.add_object(group, value, label, names, at + 1)
+                    self.add_object(group, value, label, names, at + 1, source)
+        elif group.is_deep and any(self.may_change(kind, group) for kind in set(map(type, items))):
+            self.partial.add(group.package)
 
     def changes(self) -> "list[Change]":
         return [change for group in [*self.groups.values()] for change in group.changes()]
@@ -225,7 +282,7 @@ class Snapshot:
         for part, name in changes:
             if not name:
                 part.read()
-                self.add_referents(part.group, part.referents, part.label, part.names, 2)
+                self.add_referents(part.group, part.referents, part.label, part.names, 2, part)
             elif name in part.holder:
                 part.copy[name] = part.holder[name]
                 self.add_attributes(part, {name: part.copy[name]})

@@ -16,14 +16,19 @@ if TYPE_CHECKING:
     import native
     from hooks import Args, Keywords, argument
     from startup import guarded, is_from_signal_handler, load
+    from warm_changes import describe_read
     from warm_importer import Import
     from warm_imports import Imports, find_shadows
     from warm_inputs import file_state
-    from warm_options import read_options
+    from warm_libraries import holds_name
+    from warm_options import ALWAYS, OPTIONS, RUNS_NATIVE, read_option, read_options
     from warm_record import Recorder
     from warm_script import ScriptNames
     from warm_standby import Standby, take_pipes
     from warm_state import (
+        AFFINITY,
+        ARGUMENTS,
+        DIRECTORY,
         VARIABLE_KINDS,
         Key,
         Setting,
@@ -50,6 +55,13 @@ NATIVE_PREFIXES = (
     *("CUDA_", "CUBLAS_", "CUDNN_", "NCCL_", "HIP_", "ROCR_", "HSA_", "XLA_", "TF_", "PYTORCH_"),
 )
 
+# The words by which an import reads these parts of its setting.
+PROCESS_WORDS = {
+    ARGUMENTS: ["argv"],
+    DIRECTORY: ["getcwd()", RUNS_NATIVE],
+    AFFINITY: ["sched_getaffinity()", RUNS_NATIVE],
+}
+
 
 def show(output: "list[bytes]") -> None:
     for number, data in enumerate(output, 1):
@@ -71,7 +83,7 @@ def is_awaited(entry: "Import") -> bool:
 
 
 def rests_on(entry: "Import", earlier: "Import") -> bool:
-    if not earlier.hidden or entry.words is None:
+    if not earlier.hidden or earlier.is_framework or entry.is_framework:
         return True
     return not entry.words.isdisjoint(earlier.hidden.packages)
 
@@ -101,6 +113,8 @@ class Takeover:
         self.changes = WarmChangeTracker(
             imports.importer.snapshot, ScriptNames(), imports.watches, imports.left_out
         )
+        for entry in self.pending:
+            entry.queries.ask()
         self.find_changed_file()  # A rehearsal, in which a fork copies the pages that it takes.
         self.note_pending()
         standby.channels.ledger.add("stored", "", imports.stored)
@@ -121,10 +135,10 @@ class Takeover:
         adopt_setting(self.standby.launch)
         sys.path[:] = self.standby.path
         for entry in reversed(self.pending):
-            if entry.hidden:
-                self.imports.importer.snapshot.accept(entry.hidden.hide())
             for name, (before, _) in entry.claims.items():
                 write_shared(name, before)
+            if entry.hidden:
+                self.imports.importer.snapshot.accept(entry.hidden.hide())
             added = [item for _, item in entry.filters]
             warning_filters()[:] = [item for item in warning_filters() if item not in added]
         filters_changed()
@@ -197,7 +211,7 @@ class Takeover:
     def settle(self) -> None:
         """A framework's import that the script has not come to yields to whatever the script has
         done. Any other stays without effect, so we go on watching for it."""
-        for entry in [e for e in self.pending if not is_awaited(e) and not e.hidden]:
+        for entry in [e for e in self.pending if not is_awaited(e) and e.is_framework]:
             for key in difference(entry.setting, read_setting()):
                 entry.effects.pop(key, None)
             for name, state in read_shared(entry.claims).items():
@@ -205,7 +219,10 @@ class Takeover:
                     del entry.claims[name]
             self.replay(entry)
         self.settled = True
-        if any(has_effects(e) or (e.hidden and e.hidden.is_partial) for e in self.pending):
+        if any(
+            has_effects(e) or e.is_framework or (e.hidden and e.hidden.is_partial)
+            for e in self.pending
+        ):
             return
         # A hidden module is not in sys.modules, so the last of the hooks is enough to see it.
         is_hiding = any(entry.hidden for entry in self.pending)
@@ -246,14 +263,40 @@ class Takeover:
         reached = False
         for each in names:
             entry = self.triggers.get(each)
-            if entry and entry.hidden:  # First, so that no other thread imports it again.
-                entry.hidden.show_modules()
+            if entry and self.is_too_late(entry):
+                self.discard(entry)
+                continue
+            if entry:  # First, so that no other thread imports it again.
+                self.show_modules(entry)
             if entry and self.unchecked.pop(entry.name, None):
                 self.reach(entry)
                 reached = True
         is_over = native.has_stepped() or not (self.unchecked or self.awaited)
         if is_over and (reached or not self.settled):
             self.settle()
+
+    def is_too_late(self, entry: "Import") -> bool:
+        """Whether an import differs after the first step, when the script can no longer start
+        over. Native code and frameworks cannot be loaded a second time."""
+        hidden = entry.hidden
+        if not (hidden and hidden.modules and native.has_stepped()):
+            return False
+        if entry.native or entry.is_framework or hidden.is_partial:
+            return False
+        differences = difference(entry.setting, read_setting())
+        return any(self.matters(entry, key) for key in differences) or bool(self.find_read(entry))
+
+    def discard(self, entry: "Import") -> None:
+        """Python then imports it anew, and so too the later ones that may hold its modules."""
+        stale = [entry]
+        for later in self.pending[self.pending.index(entry) + 1 :]:
+            is_unseen = later.hidden and later.hidden.modules and not later.is_framework
+            if is_unseen and not later.native and any(rests_on(later, each) for each in stale):
+                stale.append(later)
+        self.pending = [each for each in self.pending if each not in stale]
+        self.triggers = {name: each for name, each in self.triggers.items() if each not in stale}
+        for each in stale:
+            self.unchecked.pop(each.name, None)
 
     def reach(self, entry: "Import") -> None:
         """A library may rest on any that came before it."""
@@ -291,14 +334,17 @@ class Takeover:
 
     def matters(self, entry: "Import", key: "Key") -> bool:
         """What native code reads cannot be seen, so any variable may matter to it. But once this
-        rank has met its peers, starting again costs them too, and we know what frameworks read."""
-        is_in_doubt = bool(entry.hidden) or not native.is_rank()
+        rank has met its peers, starting again costs them too, so we look closer at a framework."""
+        is_in_doubt = not entry.is_framework or not native.is_rank()
         if key[0] not in VARIABLE_KINDS:
-            return bool(entry.modules) and is_in_doubt
+            is_read = not entry.words.isdisjoint(PROCESS_WORDS.get(key, [ALWAYS]))
+            return bool(entry.modules) and (is_in_doubt or is_read)
         if key[1] in entry.reads:
             return True
-        suspect = is_in_doubt or key[1].startswith(NATIVE_PREFIXES)
-        return bool(entry.modules) and entry.native and suspect and key not in self.renewed
+        if not (entry.modules and entry.native) or key in self.renewed:
+            return False
+        is_known = key[1].startswith(NATIVE_PREFIXES)
+        return is_in_doubt or is_known or holds_name(entry.libraries, key[1])
 
     def check(self, entry: "Import", also_right: "Setting") -> None:
         """Steps are never taken twice."""
@@ -316,21 +362,23 @@ class Takeover:
         for name, state in read_shared(() if replayed else entry.claims).items():
             if state != entry.claims[name][0]:
                 self.start_over(self.ban(entry, f"changes {name} after the script has"))
-        self.check_inputs(entry)
+        objection = self.find_read(entry)
+        if objection:
+            self.start_over(self.ban(entry, objection, is_final=False))
 
-    def check_inputs(self, entry: "Import") -> None:
+    def find_read(self, entry: "Import") -> "str | None":
+        """Says which of the script's changes that import may have read, if any."""
         try:
             self.recorder.note_main_code()
             # Inside an import that is new, more has run than the script's frame shows.
             frame = None if self.recorder.stack else self.standby.owner.innermost_frame()
             change = find_changed_input(entry) or self.changes.check(entry.name, entry.words, frame)
-            objection = change and f"may read {change}, which the script has changed"
+            change = change or entry.queries.find_change()
+            return change and describe_read(change)
         except Exception as error:
             if is_from_signal_handler(error):
                 raise
-            objection = f"cannot be checked ({type(error).__name__}: {error})"
-        if objection:
-            self.start_over(self.ban(entry, objection, is_final=False))
+            return f"cannot be checked ({type(error).__name__}: {error})"
 
     def start_over(self, reason: str) -> "NoReturn":
         try:
@@ -338,8 +386,19 @@ class Takeover:
         finally:
             self.start_cold(reason, "again")
 
+    def show_modules(self, entry: "Import") -> None:
+        """The options of a package that was out of sight are no changes of the script's."""
+        if entry.hidden and entry.hidden.modules:
+            entry.hidden.show_modules()
+            self.changes.options.update(
+                (name, read_option(option))
+                for name, option in OPTIONS.items()
+                if self.changes.options[name] is None
+            )
+
     def show_hidden(self, entry: "Import") -> None:
         if entry.hidden:
+            self.show_modules(entry)
             options = read_options() if entry.hidden.options else None
             self.changes.snapshot.accept(entry.hidden.show())
             if options:

@@ -225,6 +225,11 @@ class Template:
             for entry in self.imports.done
             for name in entry.reads.intersection(NUMBERS)
         ]
+        self.objections += [
+            f"native code in `import {entry.name}` may {deed}"
+            for entry in self.imports.done
+            for deed in entry.fork_risks
+        ]
         if any(access == b"rw-s" for _, access, *_ in mappings()):
             self.objections.append("an import keeps shared memory")
         failures = [why for name, why in self.standby.channels.bans.records() if name == LOST_FORK]

@@ -23,6 +23,10 @@ def count_modules(imports: "Imports") -> int:
 def prepare(standby: "Standby", imports: "Imports") -> "list[str] | None":
     """Returns what more there is to say of it, or None if it is of no use."""
     ledger, _, may_fork = standby.variable.split()
+    for kind, reason, _ in AgentFile(ledger).records():
+        if kind == "unfit":
+            standby.channels.note("declined", reason)
+            return None
     template = Template(standby, imports, AgentFile(ledger)) if may_fork == "1" else None
     imports.warm(AgentFile(ledger))
     if imports.skipped:

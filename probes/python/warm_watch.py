@@ -68,6 +68,7 @@ class Watch:
         self.scopes = [part.holder for part, _ in self.attributes]
         self.names = [name for _, name in self.attributes]
         self.values = [part.copy.get(name, MISSING) for part, name in self.attributes]
+        self.opaque = any(part.contents is not None for part in self.parts)
         self.holders = [part.holder for part in self.parts]
         self.referents = [item for part in self.parts for item in part.referents]
 
@@ -80,13 +81,13 @@ class Watch:
                 if part.holder.get(name, MISSING) is not part.copy.get(name, MISSING)
                 and not part.is_submodule(name)
             ]
-        if not is_same(self.referents, gc.get_referents(*self.holders)):
+        if self.opaque or not is_same(self.referents, gc.get_referents(*self.holders)):
             changes += [change for part in self.parts for change in part.changes()]
         return changes
 
 
 class Watches:
-    """One for the frameworks' imports, and one for all others."""
+    """One for monkey patches, one for each of the frameworks' imports, and one for all others."""
 
     def __init__(
         self, snapshot: "Snapshot", stored: "set[str]", reads: "list[tuple[int, set[str]]]"
@@ -94,8 +95,10 @@ class Watches:
         """`reads` has, for each of the others, the number of modules before it and its words."""
         groups = [*snapshot.groups.values()]
         self.stored = set(stored)
-        self.frameworks, self.others = Watch(), Watch()
-        self.frameworks.add_attributes(snapshot.parts.values(), stored)
+        self.snapshot = snapshot
+        self.patches, self.others = Watch(), Watch()
+        self.frameworks: dict[str, Watch] = {}
+        self.patches.add_attributes(snapshot.parts.values(), stored)
         if reads:
             earlier = groups[: max(count for count, _ in reads)]
             words = {word for _, words in reads for word in words}
@@ -105,6 +108,22 @@ class Watches:
                 for index, group in enumerate(earlier)
                 if group.is_deep and any(index < n and group.package in w for n, w in reads)
             ]
+
+    def add_frameworks(self, imports: "list[tuple[str, int, set[str], set[Change]]]") -> None:
+        """Each of those imports comes with the number of modules before it, its words, and the
+        attributes that those have led to."""
+        objects = [(part, part.routes()) for part in self.snapshot.parts.values() if part.sources]
+        groups = [*self.snapshot.groups.values()]
+        for module, count, words, attributes in imports:
+            earlier = set(groups[:count])
+            watch = self.frameworks[module] = Watch()
+            watch.attributes = [*attributes]
+            watch.parts = [
+                part
+                for part, routes in objects
+                if part.group in earlier and not words.isdisjoint(routes)
+            ]
+            watch.seal()
 
 
 class WarmChangeTracker(ChangeTracker):
@@ -119,8 +138,11 @@ class WarmChangeTracker(ChangeTracker):
         self.is_past_standby = False
         self.checked = Position()
         self.found: dict[Watch, list[Change]] = {}  # since the script last ran more than imports
+        # What was found as the last import that is left out began. The ones inside it that were
+        # done ahead are checked against this, since it changes much on its way to them.
+        self.before_import: dict[Watch, list[Change]] = {}
         # A fork differs from its template. This also copies the pages that a check writes to.
-        for watch in (watches.frameworks, watches.others):
+        for watch in (watches.patches, watches.others, *watches.frameworks.values()):
             snapshot.accept(watch.changes())
             watch.seal()
 
@@ -136,31 +158,36 @@ class WarmChangeTracker(ChangeTracker):
     def compare(self, module: str) -> "list[Change]":
         if self.is_thorough(module):
             return super().compare(module)
-        return self.watches.frameworks.changes()
+        return self.watches.patches.changes()
 
     def begin(self, module: str, frame: "FrameType | None") -> "Changes":
         self.checked.forget()
+        if module in self.left_out:
+            watches = self.watches.frameworks.values()
+            self.before_import = {watch: watch.changes() for watch in watches}
         self.is_current &= self.is_thorough(module)
         return super().begin(module, frame)
 
-    def check(
-        self, module: str, words: "set[str] | None", frame: "FrameType | None"
-    ) -> "str | None":
+    def check(self, module: str, words: "set[str]", frame: "FrameType | None") -> "str | None":
         """As the script comes to an import that was done ahead: a change that it may have read."""
         watches = self.watches
         if not self.checked.move(frame)[0]:
             self.found.clear()
+            self.usage.update()
         if self.names.stored - watches.stored:  # It has run code that the last attempt did not.
             parts = self.snapshot.parts.values()
-            watches.frameworks.add_attributes(parts, self.names.stored - watches.stored)
+            watches.patches.add_attributes(parts, self.names.stored - watches.stored)
             watches.stored |= self.names.stored
-        needed = [watches.frameworks] + ([] if is_framework(module) else [watches.others])
+        needed = [watches.patches, watches.frameworks.get(module, watches.others)]
+        if frame is None and module in watches.frameworks:
+            self.found[needed[1]] = self.before_import.get(needed[1], [])
         for watch in needed:
             if watch not in self.found:
                 self.found[watch] = watch.changes()
         objects = [change for watch in needed for change in self.found[watch]]
         change = find_read(describe_changes(objects, (), self.names), module, words)
         change = change or find_read(describe_script(self.names), module, words)
+        change = change or find_read(self.usage.changes, module, words)
         for name, option in OPTIONS.items():
             may_read = find_read({name: (option.words, option.framework_words)}, module, words)
             if not change and may_read and read_option(option) != self.options[name]:

@@ -22,11 +22,11 @@ BOTH_WAYS = pytest.mark.parametrize(
 )
 
 # With `PID` as it was at import, and a line in imports.log for each import. A package that called
-# os.getpid would never be forked.
+# os.getpid would never be forked, and one that appended to a file outside /proc would be left out.
 HEAVY = """
 import os
 PID = int(os.readlink("/proc/self"))
-with open(os.environ["TEST_SANDBOX"] + "/imports.log", "a") as log:
+with open("/proc/self/root" + os.environ["TEST_SANDBOX"] + "/imports.log", "a") as log:
     print(__name__, PID, file=log)
 """
 

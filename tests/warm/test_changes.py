@@ -137,7 +137,7 @@ def test_a_framework_stays_warm_through_its_own_changes_and_the_scripts_output(r
             from keras import late
     """
     rig.install("keras", code)
-    rig.install("keras.late", "import logging, keras; KEPT = logging.root.handlers, keras.GROUPS")
+    rig.install("keras.late", "import logging, keras; KEPT = logging.root.handlers")
     code = """
         import builtins, functools, logging, keras
         logging.basicConfig()

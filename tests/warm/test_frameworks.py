@@ -85,7 +85,7 @@ def test_pytorch(sandbox, pytorch):
             result = [torch.get_num_threads(), loss.item(), random.random(), numpy.random.rand()]
             torch.distributed.destroy_process_group()
     """
-    result = restart_warm(sandbox, pytorch, code, ["torch", "torch._dynamo"], ranks=2)
+    result = restart_warm(sandbox, pytorch, code, ["torch.nn", "torch._dynamo"], ranks=2)
     assert result[0] > 1 or os.cpu_count() == 1  # Our default for several ranks is 1.
 
 
@@ -121,16 +121,10 @@ def test_a_library_sees_the_options_that_the_script_has_given_pytorch(sandbox, p
 
 @pytest.mark.pytorch
 def test_lightning(sandbox, pytorch):
+    shutil.copy(harness.SOURCE_DIR / "tests/frameworks/programs/lightning_model.py", sandbox.path)
     code = """
         import lightning, torch
-        class Regression(lightning.LightningModule):
-            def __init__(self):
-                super().__init__()
-                self.layer = torch.nn.Linear(4, 1)
-            def training_step(self, batch):
-                return self.layer(batch).square().mean()
-            def configure_optimizers(self):
-                return torch.optim.SGD(self.parameters(), lr=0.01)
+        from lightning_model import Regression
         if __name__ == "__main__":
             chance = [torch.initial_seed()]
             lightning.seed_everything(1)
@@ -139,7 +133,7 @@ def test_lightning(sandbox, pytorch):
             trainer.fit(model, torch.utils.data.DataLoader(torch.randn(8, 4), shuffle=True))
             result = model.layer.weight.tolist()
     """
-    restart_warm(sandbox, pytorch, code, ["torch", "lightning"])
+    restart_warm(sandbox, pytorch, code, ["torch.nn", "lightning.pytorch"])
 
 
 @pytest.mark.pytorch
@@ -175,4 +169,10 @@ def test_tensorflow(sandbox, tensorflow):
             data = tf.random.normal((8, 4)), tf.ones(8)
             result = model.fit(*data, batch_size=2, verbose=0).history["loss"]
     """
-    restart_warm(sandbox, tensorflow, code, ["tensorflow", "keras"], flags="--framework tensorflow")
+    restart_warm(
+        sandbox,
+        tensorflow,
+        code,
+        ["tensorflow.python", "keras.src"],
+        flags="--framework tensorflow",
+    )

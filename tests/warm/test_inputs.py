@@ -85,3 +85,14 @@ def test_an_import_that_reads_the_port_past_os_environ(rig, read):
     job.wait_for(lambda: said(job, "worker-0 has (a|no) standby.*"), "word of a standby")
     kill_attempt(job)
     assert (job.wait(), job.log(attempt=1)) == (0, "True\n")
+
+
+def test_a_script_that_reads_its_variables_through_proc_starts_cold(rig):
+    code = """
+        import heavy, os
+        print("MASTER_PORT=" + os.environ["MASTER_PORT"] in open("/proc/self/environ").read())
+    """
+    job = rig.start(code)
+    job.wait_for(lambda: said(job, "worker-0 has (a|no) standby.*"), "word of a standby")
+    kill_attempt(job)
+    assert (job.wait(), job.log(attempt=1)) == (0, "True\n")

@@ -65,11 +65,12 @@ def test_one_that_is_made_after_the_first_step_takes_effect_then(rig):
     assert result == (0, "None False\nbanner\nsetup True\n")
 
 
-def test_steps_are_never_taken_twice(rig):
+def test_one_that_differs_after_the_first_step_is_done_anew_and_no_step_twice(rig):
     rig.install("setup", "MODE = os.getenv('MODE')")
     code = f"{HEAD}if not worker.ATTEMPT: import setup\nprint('step')\nworker.train()"
-    result = rig.compare(rig.write(code, "os.environ['MODE'] = 'late'; import setup"))
-    assert result == (0, "step\n")
+    after = "os.environ['MODE'] = 'late'; import setup; print(setup.MODE)"
+    result = rig.compare(rig.write(code, after))
+    assert result == (0, "step\nlate\n")
 
 
 def test_what_only_a_library_asked_for_is_not_missed(rig):
@@ -118,9 +119,11 @@ def test_nor_does_another_order(rig, code):
 
 
 def test_a_script_that_looks_in_sys_modules_starts_over_only_twice(rig):
-    """Only a framework is there from the start."""
-    rig.install("keras", SETUP)
-    code = f"{HEAD}import heavy\nif 'keras' not in sys.modules: import keras\nimport later\n{SHOW}"
+    """Only a framework's parts are there from the start."""
+    rig.install("keras")
+    rig.install("keras.part", SETUP)
+    line = "if keras.__name__ + '.part' not in sys.modules: import keras.part"
+    code = f"{HEAD}import heavy, keras\n{line}\nimport later\n{SHOW}"
     job = rig.start(code, last=3)
     for attempt in range(3):
         restart(job, attempt)

@@ -8,17 +8,7 @@ STEPS = 10**9
 
 if sys.argv[1] == "lightning":
     import lightning
-
-    class Regression(lightning.LightningModule):
-        def __init__(self):
-            super().__init__()
-            self.layer = torch.nn.Linear(4, 1)
-
-        def training_step(self, batch):
-            return self.layer(batch).square().mean()
-
-        def configure_optimizers(self):
-            return torch.optim.SGD(self.parameters(), lr=0.01)
+    from lightning_model import Regression
 
     trainer = lightning.Trainer(accelerator="cpu", max_steps=STEPS, barebones=True)
     trainer.fit(Regression(), torch.utils.data.DataLoader(torch.ones(16, 4)))
