@@ -70,7 +70,7 @@ static int start(const char *event, py_object *args)
     started = true;
     bool standby = secure_getenv("AIMASTER_STANDBY") != NULL;
     bool done = imports_watch();
-    if (done && secure_getenv("AIMASTER_LEDGER")) {
+    if (done && secure_getenv("AIMASTER_IMPORT_LOG")) {
         done = start_warm_restart(event, args);
     }
     if (!done && !py.PyErr_ExceptionMatches(*py.exception)) {

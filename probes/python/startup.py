@@ -77,7 +77,7 @@ def start_warm_restart(event: str, args: "tuple[str, ...]") -> None:
     """`event` is the audit event that is about to run the host's code."""
     import os
 
-    with open(os.environ["AIMASTER_LEDGER"].split()[3], "rb") as sources:
+    with open(os.environ["AIMASTER_IMPORT_LOG"].split()[3], "rb") as sources:
         parts = sources.read().decode().split("\0")
     agents_sources.update(zip(parts[::2], parts[1::2]))
     load("warm_record.py")["main"](event, args[0] if args else "")

@@ -73,7 +73,9 @@ class Import:
         self.queries = Queries(set())
         self.earlier = 0  # how many of the snapshot's modules came before it
         self.effects: Setting = {}
-        self.claims: dict[str, tuple[object, object]] = {}  # of shared state: before and after
+        self.shared_changes: dict[
+            str, tuple[object, object]
+        ] = {}  # of shared state: before and after
         self.filters: list[tuple[bool, Any]] = []  # of warnings, and whether each was appended
         self.output = [b"", b""]
         self.hidden: Hidden | None = None  # None if the script did not ask for a framework's
@@ -97,13 +99,13 @@ class Importer:
             importlib._load_unlocked, self.before_load, self.after_load, self.failed_load
         )
 
-    def refuse(self, objection: str, is_final: bool = True) -> "NoReturn":
+    def refuse(self, obstacle: str, is_final: bool = True) -> "NoReturn":
         """Unless it is final, the imports that follow can still be done."""
         assert self.current
         entry, self.current = self.current, None
-        if objection == USES_GPU or not is_final:
-            self.nested.save(self.standby.channels.bans, entry.name)
-        self.standby.channels.ban(entry.name, objection, is_final)
+        if obstacle == USES_GPU or not is_final:
+            self.nested.save(self.standby.channels.deny_list, entry.name)
+        self.standby.channels.deny(entry.name, obstacle, is_final)
         take_output()
         self.standby.start_again(self.standby.environment)
 
@@ -144,10 +146,10 @@ class Importer:
         if name and hasattr(module, name):
             setattr(module, name, native.observed(getattr(module, name), guard, None, None))
 
-    def on_write(self, deed: str) -> None:
+    def on_write(self, action: str) -> None:
         """The running attempt may be using that file."""
         if self.current:
-            self.refuse(deed, is_final=False)
+            self.refuse(action, is_final=False)
 
     def run(self, entry: Import, files: "Files", words: "Words") -> None:
         tracker = self.standby.tracker
@@ -163,9 +165,9 @@ class Importer:
         except BaseException as error:
             self.refuse(f"fails in a standby ({type(error).__name__}: {error})")
         entry.files = files.stop()
-        objection = tracker.end()
-        if objection:
-            self.refuse(objection)
+        obstacle = tracker.end()
+        if obstacle:
+            self.refuse(obstacle)
         entry.libraries = native_libraries() - libraries  # also those loaded through ctypes
         entry.native |= bool(entry.libraries)
         if any(map(is_installed, entry.libraries)):
@@ -237,8 +239,9 @@ class Importer:
         self.current = None
         tracker = self.standby.tracker
         entry.setting, entry.effects = tracker.setting, tracker.effects
-        entry.claims = {
-            name: (tracker.shared[name], tracker.left[name]) for name in tracker.claimed
+        entry.shared_changes = {
+            name: (tracker.shared[name], tracker.left[name])
+            for name in tracker.changed_shared_names
         }
         appended = False
         for item in warning_filters():

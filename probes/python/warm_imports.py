@@ -1,4 +1,4 @@
-"""Warm restart: which of the ledger's imports a standby does."""
+"""Warm restart: which of the import log's imports a standby does."""
 
 import os
 import sys
@@ -81,15 +81,15 @@ class Imports:
     def table(self, wanted: str) -> "dict[str, Any]":
         return {name: value for kind, name, value in self.records if kind == wanted}
 
-    def warm(self, ledger: "AgentFile") -> None:
-        """Does those of the ledger's imports that are not done."""
-        self.records = records = ledger.records()
+    def warm(self, import_log: "AgentFile") -> None:
+        """Does those of the import log's imports that are not done."""
+        self.records = records = import_log.records()
         self.own_files, self.importer.origins = self.table("file"), self.table("origin")
         self.used, self.asked, self.changes = map(self.table, ("used", "asked", "changes"))
         self.skipped = sorted(set(self.table("awaited")) - set(self.table("reached")))
         if any(entry.name in self.skipped for entry in self.done):
             self.standby.start_again(self.standby.environment)
-        self.bans = dict(self.standby.channels.bans.records())
+        self.deny_list = dict(self.standby.channels.deny_list.records())
         self.script_stores = {
             name for kind, _, names in records if kind == "stored" for name in names
         }
@@ -116,25 +116,27 @@ class Imports:
         self.missing = Effects()
         effects = self.table("effects")
         for name, overlay in wanted:
-            if name in self.bans and f"past {name}" not in self.bans:
-                self.end = f"`import {name}` {self.bans[name]}"
+            if name in self.deny_list and f"past {name}" not in self.deny_list:
+                self.end = f"`import {name}` {self.deny_list[name]}"
                 self.import_nested(name)
                 return
             if not f"{name}.".startswith(skipped) and not self.import_one(name, overlay, name):
-                self.gaps += [f"`import {name}` {self.bans[name]}"] if name in self.bans else []
+                self.gaps += (
+                    [f"`import {name}` {self.deny_list[name]}"] if name in self.deny_list else []
+                )
                 self.import_nested(name)
                 self.missing.add(*effects.get(name, ({}, set(), {})))
 
     def import_nested(self, outer: str) -> None:
-        finished, unfinished = self.bans.get(f"inside {outer}", ((), ()))
+        finished, unfinished = self.deny_list.get(f"inside {outer}", ((), ()))
         self.importer.forbidden.update(dict.fromkeys(unfinished, outer))
         for name, overlay in finished:
             self.import_one(name, overlay, outer)
 
     def import_one(self, name: str, overlay: "Setting", outer: str) -> bool:
-        """False if it is left out. `outer` is the import of the ledger that it is, or is inside."""
+        """False if it is left out. `outer` is the logged import that it is, or is inside."""
         forbidden = self.importer.forbidden
-        if name in self.bans:
+        if name in self.deny_list:
             self.refusals += 1
             forbidden[name] = name
         if name in sys.modules:
@@ -147,9 +149,9 @@ class Imports:
         changes = {**self.missing.changes, **self.changes.get(outer, {})}
         change = find_read(changes, name, {ALWAYS, name.partition(".")[0]})
         if change:  # It is sure to have those words, so there is no need to try it.
-            self.bans[name] = describe_read(change)
-            self.standby.channels.ban(name, self.bans[name], is_final=False)
-            self.bans[f"past {name}"] = ""
+            self.deny_list[name] = describe_read(change)
+            self.standby.channels.deny(name, self.deny_list[name], is_final=False)
+            self.deny_list[f"past {name}"] = ""
             forbidden[name] = name
             return False
         entry = Import(name, overlay, self.asked.get(name), changes)

@@ -55,12 +55,12 @@ class NestedImports:
     def stop(self) -> None:
         self.is_following = False
 
-    def save(self, bans: "AgentFile", name: str) -> None:
-        """Beside the ban of `name`, which outlasts the ledger."""
+    def save(self, deny_list: "AgentFile", name: str) -> None:
+        """Writes them to the deny list, which is kept for longer than the import log."""
         finished = [
             (inner.name, difference(self.baseline, inner.setting or {}))
             for level in self.stack
             for inner in level.finished
         ]
         if finished:
-            bans.add(f"inside {name}", (finished, [level.name for level in self.stack]))
+            deny_list.add(f"inside {name}", (finished, [level.name for level in self.stack]))

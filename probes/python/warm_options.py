@@ -1,7 +1,8 @@
 """Warm restart: the options that native code keeps, or that need a reader of their own.
 
-Each has its `words`: an import may depend on the option if it has used any of them, as
-warm_inputs.py finds. "f()" is a call of f, and "a b" is a function that names both a and b.
+The *words* of an import are the names in the code that it runs, as warm_inputs.py finds them. It
+may depend on an option if it has any of the option's words. "f()" is a call of f, and "a b" is a
+function that names both a and b.
 """
 
 import sys

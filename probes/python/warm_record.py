@@ -1,4 +1,4 @@
-"""Warm restart: writes the ledger, from which a standby learns what to import.
+"""Warm restart: writes the import log, from which a standby learns what to import.
 
 It covers the main thread, up to the first step. Its records are:
     ("import", module, overlay)   a library's import that no other library asked for, and what the
@@ -47,10 +47,10 @@ if TYPE_CHECKING:
         is_standard,
         merged,
         random_mark,
-        read_footprint,
         read_place,
         read_setting,
         read_shared,
+        read_side_effects,
         signature,
     )
 else:
@@ -110,7 +110,7 @@ class Tracker:
         self.began_ns = time.time_ns()
         self.setting = read_setting()
         self.shared = read_shared()
-        self.footprint = read_footprint()
+        self.side_effects = read_side_effects()
         self.used |= changed_shared(self.left, self.shared)
         return difference(self.baseline, self.setting)
 
@@ -119,10 +119,12 @@ class Tracker:
         self.effects = difference(self.setting, read_setting())
         self.baseline = merged(self.baseline, self.effects)
         self.left = read_shared()
-        self.claimed = changed_shared(self.shared, self.left)
-        objections = {deed for deed, _ in read_footprint() - self.footprint}
-        objections |= {f"changes {name} after the script has" for name in self.claimed & self.used}
-        return min(objections, default=None)
+        self.changed_shared_names = changed_shared(self.shared, self.left)
+        obstacles = {action for action, _ in read_side_effects() - self.side_effects}
+        obstacles |= {
+            f"changes {name} after the script has" for name in self.changed_shared_names & self.used
+        }
+        return min(obstacles, default=None)
 
     def is_generated(self, spec: "Any") -> bool:
         """Whether the import in hand has written that module itself."""
@@ -143,14 +145,14 @@ class Recorder:
         self.main_code: CodeType | None = None
         self.loading: object = None  # the name of a module of the user's that is about to run
         self.loaded: list[str] = []  # by the outermost import under way
-        self.objection: str | None = None
+        self.obstacle: str | None = None
         # For each library's import under way, those inside it that have succeeded.
         self.stack: list[list[str]] = []
         self.asked = False
         self.after_asked: Callable[[], object] = int
 
     def start(self) -> None:
-        self.channels.ledger.add("random", "", random_mark())
+        self.channels.import_log.add("random", "", random_mark())
         importlib: Any = sys.modules["_frozen_importlib"]
         hooks = map(guarded, (self.before, self.after, self.failed))
         importlib._load_unlocked = native.observed(importlib._load_unlocked, *hooks)
@@ -173,10 +175,10 @@ class Recorder:
         names = self.changes.names
         known = set(names.stored)
         names.add(code)
-        self.channels.ledger.add("stored", "", names.stored - known)
+        self.channels.import_log.add("stored", "", names.stored - known)
         self.changes.usage.add_module(code, scope)
         if names.reads_environ:
-            self.channels.ledger.add("unfit", "your code reads /proc/self/environ", None)
+            self.channels.import_log.add("unfit", "your code reads /proc/self/environ", None)
 
     def note_main_code(self) -> None:
         scope = vars(sys.modules["__main__"])
@@ -192,7 +194,7 @@ class Recorder:
             self.note_file(file)
 
     def note_file(self, file: str) -> None:
-        self.channels.ledger.add("file", os.path.abspath(file), signature(file))
+        self.channels.import_log.add("file", os.path.abspath(file), signature(file))
 
     def before(self, args: "Args", _kwargs: object) -> None:
         spec = args[0]
@@ -201,7 +203,7 @@ class Recorder:
         if self.stack:
             self.enter(spec)
             if self.owner.owns(spec) and not self.tracker.is_generated(spec):
-                self.objection = f"imports your module {spec.name}"
+                self.obstacle = f"imports your module {spec.name}"
                 self.nested.stop()
         elif not native.has_stepped():
             self.note_main_file()
@@ -214,15 +216,15 @@ class Recorder:
                 self.changes.note_script_runs()
 
     def begin(self, spec: "Any") -> None:
-        ledger = self.channels.ledger
+        import_log = self.channels.import_log
         self.overlay = self.tracker.begin()
         self.script_changes = self.changes.begin(spec.name, self.owner.innermost_frame())
-        ledger.add("origin", spec.name, spec.origin)
-        ledger.add("used", spec.name, self.tracker.used)
+        import_log.add("origin", spec.name, spec.origin)
+        import_log.add("used", spec.name, self.tracker.used)
         self.asked = self.owner.is_asking(spec.name)
         if self.asked:
-            ledger.add("asked", spec.name, read_place())
-        self.objection = None
+            import_log.add("asked", spec.name, read_place())
+        self.obstacle = None
         self.loaded = []
         self.nested = NestedImports(self.tracker.baseline)
         self.enter(spec)
@@ -249,31 +251,31 @@ class Recorder:
         if self.stack:
             self.stack[-1] += names
             return
-        objection = self.tracker.end() or self.objection
+        obstacle = self.tracker.end() or self.obstacle
         changes = self.changes.end(self.loaded[0], self.loaded)
-        effects = self.tracker.effects, self.tracker.claimed, changes
+        effects = self.tracker.effects, self.tracker.changed_shared_names, changes
         for name in names:
             if name.partition(".")[0] in sys.modules:
-                if objection:
-                    self.channels.bans.add(name, objection)
-                if objection == USES_GPU:
-                    self.nested.save(self.channels.bans, name)
+                if obstacle:
+                    self.channels.deny_list.add(name, obstacle)
+                if obstacle == USES_GPU:
+                    self.nested.save(self.channels.deny_list, name)
                 if self.changes.is_thorough(self.loaded[0]):
-                    self.channels.ledger.add("effects", name, effects)
-                self.channels.ledger.add("changes", name, self.script_changes)
-                self.channels.ledger.add("import", name, self.overlay)
+                    self.channels.import_log.add("effects", name, effects)
+                self.channels.import_log.add("changes", name, self.script_changes)
+                self.channels.import_log.add("import", name, self.overlay)
         if self.asked:
             self.after_asked()
 
 
 def main(event: str, target: str) -> None:
     """Our variables are taken away, so that neither the script nor its children see them."""
-    channels = Channels(os.environ.pop("AIMASTER_LEDGER"))
+    channels = Channels(os.environ.pop("AIMASTER_IMPORT_LOG"))
     owner = Owner(event, target)
     if "AIMASTER_STANDBY" in os.environ:
         load("warm_wait.py")["stand_by"](channels, owner, os.environ.pop("AIMASTER_STANDBY"))
     elif event in ("cpython.run_file", "cpython.run_module"):
-        channels.ledger.write(b"", os.O_TRUNC)
+        channels.import_log.write(b"", os.O_TRUNC)
         recorder = Recorder(channels, owner, ChangeTracker(Snapshot(), ScriptNames()))
         if event == "cpython.run_file":
             recorder.main_file = target

@@ -31,7 +31,7 @@ else:
     globals().update(load("warm_record.py"))
 
 # Ours, which the script does not see.
-HIDDEN = (b"AIMASTER_LEDGER", b"AIMASTER_STANDBY")
+HIDDEN = (b"AIMASTER_IMPORT_LOG", b"AIMASTER_STANDBY")
 
 
 class Standby:
@@ -52,7 +52,7 @@ class Standby:
         self.directories: list[str] = []  # that imports made, and an earlier fork may have removed
         self.renewed: Setting = {}  # the variables that the agent has changed since the launch
         self.set_oom_score(b"1000")
-        self.greeting = take_output()
+        self.startup_output = take_output()
 
     def await_order(self, *note: str) -> "list[bytes]":
         """Sends any note once it listens. The order is empty if we are not wanted."""
@@ -82,7 +82,7 @@ class Standby:
         self.tracker.baseline = merged(self.tracker.baseline, changes)
 
     def start_again(self, environment: "dict[bytes, bytes]") -> "NoReturn":
-        """Nothing less than a new process image forgets an import."""
+        """Runs the command again by exec, the only way to undo an import."""
         adopt_setting(self.launch)
         self.set_oom_score(self.oom_score)
         os.umask(self.umask)

@@ -227,22 +227,22 @@ def is_written(number: int, file: str) -> bool:
     return bool(writable) and os.path.isfile(file)
 
 
-def read_footprint() -> "set[tuple[str, object]]":
-    """What a process may not do while it is only a standby: each deed, and what it was done to."""
-    deeds: set[tuple[str, object]] = {("starts a process", pid) for pid in children()}
+def read_side_effects() -> "set[tuple[str, object]]":
+    """What this process has done that a standby may not: each action, and its object."""
+    actions: set[tuple[str, object]] = {("starts a process", pid) for pid in children()}
     for number, file in descriptors().items():
         if is_gpu(file):
-            deeds.add((USES_GPU, number))
+            actions.add((USES_GPU, number))
         elif file.startswith("socket:"):
             # Once there is one, another thread may accept more. The standby then finds out itself.
-            deeds.add(("keeps a socket open", None))
+            actions.add(("keeps a socket open", None))
         elif is_written(number, file):
-            deeds.add(("keeps a file open for writing", number))
+            actions.add(("keeps a file open for writing", number))
     if _thread._count():  # As with a socket, the first may start more.
-        deeds.add(("starts a thread", None))
+        actions.add(("starts a thread", None))
     if native.is_rank():
-        deeds.add(("joins the job", None))
-    return deeds
+        actions.add(("joins the job", None))
+    return actions
 
 
 def is_installed(file: str) -> bool:
@@ -320,19 +320,19 @@ class AgentFile:
 
 
 class Channels:
-    """The files that agent/standby/ledger.h describes."""
+    """The files that agent/standby/import_log.h describes."""
 
     def __init__(self, variable: str) -> None:
         self.switch(variable)
 
     def switch(self, variable: str) -> None:
-        self.notes, self.ledger, self.bans = map(AgentFile, variable.split()[:3])
+        self.notes, self.import_log, self.deny_list = map(AgentFile, variable.split()[:3])
 
-    def ban(self, name: str, objection: str, is_final: bool = True) -> None:
-        """A standby ends at a final ban, and goes past any other."""
+    def deny(self, name: str, obstacle: str, is_final: bool = True) -> None:
+        """Puts an import on the deny list. A standby stops there if it is final, or skips it."""
         if not is_final:
-            self.bans.add(f"past {name}", "")
-        self.bans.add(name, objection)
+            self.deny_list.add(f"past {name}", "")
+        self.deny_list.add(name, obstacle)
 
     def note(self, kind: str, text: str = "") -> None:
         line = f"{kind} {' '.join(text.split())[:900]}\n"

@@ -82,14 +82,14 @@ def is_awaited(entry: "Import") -> bool:
     return bool(entry.asked and entry.modules)
 
 
-def rests_on(entry: "Import", earlier: "Import") -> bool:
+def depends_on(entry: "Import", earlier: "Import") -> bool:
     if not earlier.hidden or earlier.is_framework or entry.is_framework:
         return True
     return not entry.words.isdisjoint(earlier.hidden.packages)
 
 
 def has_effects(entry: "Import") -> bool:
-    return bool(entry.effects or entry.claims or entry.filters or any(entry.output))
+    return bool(entry.effects or entry.shared_changes or entry.filters or any(entry.output))
 
 
 def find_changed_input(entry: "Import") -> "str | None":
@@ -115,27 +115,27 @@ class Takeover:
         )
         for entry in self.pending:
             entry.queries.ask()
-        self.find_changed_file()  # A rehearsal, in which a fork copies the pages that it takes.
+        self.find_changed_file()  # Once now, so that a fork has copied the pages that it needs.
         self.note_pending()
-        standby.channels.ledger.add("stored", "", imports.stored)
+        standby.channels.import_log.add("stored", "", imports.stored)
         for name, effects in imports.table("effects").items():
-            standby.channels.ledger.add("effects", name, effects)
+            standby.channels.import_log.add("effects", name, effects)
         for entry in imports.done:
-            standby.channels.ledger.add("changes", entry.name, entry.changes)
+            standby.channels.import_log.add("changes", entry.name, entry.changes)
         for entry in self.awaited.values():
-            standby.channels.ledger.add("asked", entry.name, entry.asked)
-            standby.channels.ledger.add("awaited", entry.name, None)
+            standby.channels.import_log.add("asked", entry.name, entry.asked)
+            standby.channels.import_log.add("awaited", entry.name, None)
 
     def note_pending(self) -> None:
         """Again after each import that is new in this attempt, so that it comes before them."""
         for entry in self.pending:
-            self.standby.channels.ledger.add("import", entry.name, entry.overlay)
+            self.standby.channels.import_log.add("import", entry.name, entry.overlay)
 
     def rewind(self) -> None:
         adopt_setting(self.standby.launch)
         sys.path[:] = self.standby.path
         for entry in reversed(self.pending):
-            for name, (before, _) in entry.claims.items():
+            for name, (before, _) in entry.shared_changes.items():
                 write_shared(name, before)
             if entry.hidden:
                 self.imports.importer.snapshot.accept(entry.hidden.hide())
@@ -161,7 +161,7 @@ class Takeover:
             for key, value in self.renewed.items():
                 is_stale = entry.setting.get(key) != value and key not in entry.overlay
                 if is_stale and key[1] in entry.reads:
-                    return self.ban(entry, f"reads {key[1]}, which changes with each attempt")
+                    return self.deny(entry, f"reads {key[1]}, which changes with each attempt")
         return self.find_changed_file()
 
     def find_changed_file(self) -> "str | None":
@@ -174,9 +174,9 @@ class Takeover:
             return f"{path} is new, and may hide an installed module"
         return None
 
-    def ban(self, entry: "Import", objection: str, is_final: bool = True) -> str:
-        self.standby.channels.ban(entry.name, objection, is_final)
-        return f"`import {entry.name}` {objection}"
+    def deny(self, entry: "Import", obstacle: str, is_final: bool = True) -> str:
+        self.standby.channels.deny(entry.name, obstacle, is_final)
+        return f"`import {entry.name}` {obstacle}"
 
     def start_cold(self, reason: str, kind: str = "cold") -> "NoReturn":
         self.standby.channels.note(kind, reason)
@@ -191,7 +191,7 @@ class Takeover:
             getattr(finder, "invalidate_caches", int)()
         self.recorder = Recorder(standby.channels, standby.owner, self.changes)
         for path, mark in self.imports.own_files.items():
-            standby.channels.ledger.add("file", path, mark)
+            standby.channels.import_log.add("file", path, mark)
         self.recorder.after_asked = self.note_pending
         self.recorder.start()
         importlib: Any = sys.modules["_frozen_importlib"]
@@ -206,17 +206,17 @@ class Takeover:
             self.watched.append((module, name, function, getattr(module, name)))
         standby.channels.note("recording", str(self.pid))
         standby.channels.note("warm")
-        show(standby.greeting)
+        show(standby.startup_output)
 
     def settle(self) -> None:
-        """A framework's import that the script has not come to yields to whatever the script has
-        done. Any other stays without effect, so we go on watching for it."""
+        """At the first step: applies the effects of the frameworks' imports that the script has not
+        come to, unless it has set the same things. Other imports stay hidden and watched."""
         for entry in [e for e in self.pending if not is_awaited(e) and e.is_framework]:
             for key in difference(entry.setting, read_setting()):
                 entry.effects.pop(key, None)
-            for name, state in read_shared(entry.claims).items():
-                if state != entry.claims[name][0]:
-                    del entry.claims[name]
+            for name, state in read_shared(entry.shared_changes).items():
+                if state != entry.shared_changes[name][0]:
+                    del entry.shared_changes[name]
             self.replay(entry)
         self.settled = True
         if any(
@@ -258,7 +258,7 @@ class Takeover:
             if each in self.awaited:
                 # Again, if the script has come to one of its nested modules before.
                 self.unchecked[each] = self.awaited.pop(each)
-                self.standby.channels.ledger.add("reached", each, None)
+                self.standby.channels.import_log.add("reached", each, None)
         self.look_for_skips()
         reached = False
         for each in names:
@@ -291,7 +291,7 @@ class Takeover:
         stale = [entry]
         for later in self.pending[self.pending.index(entry) + 1 :]:
             is_unseen = later.hidden and later.hidden.modules and not later.is_framework
-            if is_unseen and not later.native and any(rests_on(later, each) for each in stale):
+            if is_unseen and not later.native and any(depends_on(later, each) for each in stale):
                 stale.append(later)
         self.pending = [each for each in self.pending if each not in stale]
         self.triggers = {name: each for name, each in self.triggers.items() if each not in stale}
@@ -299,11 +299,11 @@ class Takeover:
             self.unchecked.pop(each.name, None)
 
     def reach(self, entry: "Import") -> None:
-        """A library may rest on any that came before it."""
+        """The script has come to that import, which may depend on any earlier one."""
         needed = [entry]
         if entry.modules and entry in self.pending:
             for earlier in reversed(self.pending[: self.pending.index(entry)]):
-                if any(rests_on(later, earlier) for later in needed):
+                if any(depends_on(later, earlier) for later in needed):
                     needed.append(earlier)
         for earlier in needed[:0:-1]:
             if is_awaited(earlier):
@@ -326,10 +326,10 @@ class Takeover:
 
     def start_without(self, entry: "Import") -> "NoReturn":
         """A script that looks in sys.modules first would skip it at every warm start."""
-        bans, mark = self.standby.channels.bans, f"{entry.name} was skipped"
-        if mark in dict(bans.records()):
-            self.start_over(self.ban(entry, "is skipped by warm starts again and again"))
-        bans.add(mark, "")
+        deny_list, mark = self.standby.channels.deny_list, f"{entry.name} was skipped"
+        if mark in dict(deny_list.records()):
+            self.start_over(self.deny(entry, "is skipped by warm starts again and again"))
+        deny_list.add(mark, "")
         self.start_over(f"it skips `import {entry.name}`, which was done ahead")
 
     def matters(self, entry: "Import", key: "Key") -> bool:
@@ -347,7 +347,7 @@ class Takeover:
         return is_in_doubt or is_known or holds_name(entry.libraries, key[1])
 
     def check(self, entry: "Import", also_right: "Setting") -> None:
-        """Steps are never taken twice."""
+        """Starts over if that import would differ now. Not after a step, which would repeat."""
         if os.getpid() != self.pid or native.has_stepped():
             return
         setting = read_setting()
@@ -358,13 +358,15 @@ class Takeover:
                 for other in filter(is_awaited, self.pending):
                     if other is not entry and key in other.effects:
                         self.start_without(other)
-                self.start_over(self.ban(entry, f"follows a change to {describe(key)} that varies"))
-        for name, state in read_shared(() if replayed else entry.claims).items():
-            if state != entry.claims[name][0]:
-                self.start_over(self.ban(entry, f"changes {name} after the script has"))
-        objection = self.find_read(entry)
-        if objection:
-            self.start_over(self.ban(entry, objection, is_final=False))
+                self.start_over(
+                    self.deny(entry, f"follows a change to {describe(key)} that varies")
+                )
+        for name, state in read_shared(() if replayed else entry.shared_changes).items():
+            if state != entry.shared_changes[name][0]:
+                self.start_over(self.deny(entry, f"changes {name} after the script has"))
+        obstacle = self.find_read(entry)
+        if obstacle:
+            self.start_over(self.deny(entry, obstacle, is_final=False))
 
     def find_read(self, entry: "Import") -> "str | None":
         """Says which of the script's changes that import may have read, if any."""
@@ -407,11 +409,11 @@ class Takeover:
     def replay(self, entry: "Import") -> None:
         self.show_hidden(entry)
         self.pending.remove(entry)
-        options = read_options() if entry.claims or entry.filters else None
+        options = read_options() if entry.shared_changes or entry.filters else None
         tracker = self.recorder.tracker
         change_setting(entry.effects)
         tracker.baseline = merged(tracker.baseline, entry.effects)
-        for name, (_, after) in entry.claims.items():
+        for name, (_, after) in entry.shared_changes.items():
             write_shared(name, after)
             tracker.left[name] = after
         if entry.filters:

@@ -70,7 +70,7 @@ FORK_AWARE = {"filelock", "fsspec", "logging.makeRecord", "tempfile._get_default
 NUMBERS = ("AIMASTER_ATTEMPT", "TORCHELASTIC_RESTART_COUNT")
 
 PF_EXITING = 4
-LOST_FORK = ""  # as the name of a ban
+LOST_FORK = ""  # as a name in the deny list
 MOST_LOST_FORKS = 3
 
 
@@ -131,23 +131,23 @@ def use_huge_pages() -> None:
 
 
 class Template:
-    def __init__(self, standby: "Standby", imports: "Imports", ledger: "AgentFile") -> None:
+    def __init__(self, standby: "Standby", imports: "Imports", import_log: "AgentFile") -> None:
         """Comes before the imports, to watch them."""
         self.standby = standby
         self.imports = imports
-        self.objections: list[str] = []
+        self.obstacles: list[str] = []
         self.directories: list[str] = []
         self.fresh_states: dict[str, Any] = {}
         self.descriptors = descriptors()
         self.undo: list[tuple[object, str, object, object]] = []
-        for name, deed in UNIQUE.items():
-            self.watch(os, name, partial(self.on_unique, deed))
+        for name, action in UNIQUE.items():
+            self.watch(os, name, partial(self.on_unique, action))
         self.watch(os, "mkdir", self.on_mkdir)
         if "random" in sys.modules:  # A .pth file has imported it, and may have seeded it.
             self.watch(
                 sys.modules["random"], "_urandom", partial(self.on_unique, UNIQUE["urandom"])
             )
-            if ("random", "", random_mark()) not in ledger.records():
+            if ("random", "", random_mark()) not in import_log.records():
                 self.note_generator("random")
         importlib: Any = sys.modules["_frozen_importlib"]
         importlib._load_unlocked = native.observed(
@@ -180,9 +180,9 @@ class Template:
             self.fresh_states[PYTHONS] = state
             self.blame(package(), f"uses {PYTHONS}")
 
-    def blame(self, package: "str | None", deed: str) -> None:
+    def blame(self, package: "str | None", action: str) -> None:
         if package and package not in HARMLESS:
-            self.objections.append(f"{package} {deed} as it loads")
+            self.obstacles.append(f"{package} {action} as it loads")
 
     def note_generator(self, module: str) -> None:
         """As the system has seeded it, or as harmless packages have left it."""
@@ -198,47 +198,49 @@ class Template:
         if self.imports.importer.current:
             self.directories.append(os.path.abspath(args[0]))
 
-    def on_unique(self, deed: str, *_call: object) -> None:
+    def on_unique(self, action: str, *_call: object) -> None:
         for frame in callers() if self.imports.importer.current else ():
             function = f"{frame.f_globals.get('__name__')}.{frame.f_code.co_name}"
             if FORK_AWARE & {package_of(frame), function}:
                 return
             if frame.f_code.co_name == "<module>":
-                self.blame(package_of(frame), deed)
+                self.blame(package_of(frame), action)
                 return
 
-    def find_objection(self) -> "str | None":
+    def find_obstacle(self) -> "str | None":
         self.stop_watching()
         self.directories = list(filter(os.path.isdir, self.directories))
         files = descriptors()
         shareable = {files[1], files[2], "/dev/null"}
         for name, state in read_shared(GENERATORS).items():
             if state != self.fresh_states.get(name):
-                self.objections.append(f"an import uses {name}")
-        self.objections += [
+                self.obstacles.append(f"an import uses {name}")
+        self.obstacles += [
             f"an import keeps {file} open"
             for number, file in files.items()
             if file not in shareable and file != self.descriptors.get(number)
         ]
-        self.objections += [
+        self.obstacles += [
             f"`import {entry.name}` reads {name}"
             for entry in self.imports.done
             for name in entry.reads.intersection(NUMBERS)
         ]
-        self.objections += [
-            f"native code in `import {entry.name}` may {deed}"
+        self.obstacles += [
+            f"native code in `import {entry.name}` may {action}"
             for entry in self.imports.done
-            for deed in entry.fork_risks
+            for action in entry.fork_risks
         ]
         if any(access == b"rw-s" for _, access, *_ in mappings()):
-            self.objections.append("an import keeps shared memory")
-        failures = [why for name, why in self.standby.channels.bans.records() if name == LOST_FORK]
-        self.objections += failures[MOST_LOST_FORKS - 1 :]
+            self.obstacles.append("an import keeps shared memory")
+        failures = [
+            why for name, why in self.standby.channels.deny_list.records() if name == LOST_FORK
+        ]
+        self.obstacles += failures[MOST_LOST_FORKS - 1 :]
         debugs_memory = sys.flags.dev_mode or "debug" in os.environ.get("PYTHONMALLOC", "")
         if debugs_memory and sys.version_info < (3, 10, 1):  # CPython's bpo-42540
             return "this Python's forks crash at exit when it checks its memory"
-        if self.objections:
-            return self.objections[0]
+        if self.obstacles:
+            return self.obstacles[0]
         if keeps_threads():
             return "an import keeps a thread"
         try:
@@ -257,7 +259,7 @@ class Template:
             try:
                 is_fork = self.fork(int(order[2]), order[3])
             except OSError as error:
-                standby.channels.bans.add(LOST_FORK, f"forks keep failing ({error})")
+                standby.channels.deny_list.add(LOST_FORK, f"forks keep failing ({error})")
                 return False
             if is_fork:
                 self.renew(order)
@@ -266,9 +268,9 @@ class Template:
         return False
 
     def fork(self, agent: int, socket: bytes) -> bool:
-        """The first child only makes an orphan of the second, which so falls to the agent. That one
-        becomes the keeper of the third, and tells it and us when it has the agent's ear."""
-        hear, tell = os.pipe()
+        """Forks three times. The first child exits, so the second is reparented to the agent. The
+        second becomes the keeper of the third, and writes to a pipe once the agent knows it."""
+        reader, writer = os.pipe()
         pid = os.fork()
         if pid == 0:
             try:
@@ -276,24 +278,24 @@ class Template:
                     os._exit(0)
                 child = os.fork()
                 if child:
-                    self.become_keeper(agent, socket, child, tell)
+                    self.become_keeper(agent, socket, child, writer)
                 native.become_instance(agent)
             except BaseException:
                 os._exit(1)
-        os.close(tell)
+        os.close(writer)
         if pid:
             reap(pid)
-        kept = os.read(hear, 1)
-        os.close(hear)
+        kept = os.read(reader, 1)
+        os.close(reader)
         if not kept:
             if pid == 0:
                 os._exit(1)
             raise OSError("it got no keeper")
         return pid == 0
 
-    def become_keeper(self, agent: int, socket: bytes, child: int, tell: int) -> None:
+    def become_keeper(self, agent: int, socket: bytes, child: int, writer: int) -> None:
         self.standby.set_oom_score(self.standby.oom_score)
-        os.dup2(tell, 1)
+        os.dup2(writer, 1)
         pairs = (item.partition(b"=") for item in read_file(f"/proc/{agent}/environ").split(b"\0"))
         instance = self.standby.environment[b"AIMASTER_INSTANCE"]
         command = [b"aimaster", b"keeper", socket, b"%d" % child, instance]
@@ -302,12 +304,12 @@ class Template:
     def renew(self, order: "list[bytes]") -> None:
         standby = self.standby
         standby.take_variables(order[4:])
-        standby.channels.switch(os.fsdecode(standby.environment[b"AIMASTER_LEDGER"]))
+        standby.channels.switch(os.fsdecode(standby.environment[b"AIMASTER_IMPORT_LOG"]))
         standby.variable = os.fsdecode(standby.environment[b"AIMASTER_STANDBY"])
         standby.directories = self.directories
         take_pipes(order[:2])
         renew_modules()
         standby.tracker.left = states = read_shared()
         for entry in self.imports.done:
-            for name in GENERATORS.keys() & entry.claims:
-                entry.claims[name] = states[name], states[name]
+            for name in GENERATORS.keys() & entry.shared_changes:
+                entry.shared_changes[name] = states[name], states[name]

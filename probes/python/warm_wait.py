@@ -22,24 +22,24 @@ def count_modules(imports: "Imports") -> int:
 
 def prepare(standby: "Standby", imports: "Imports") -> "list[str] | None":
     """Returns what more there is to say of it, or None if it is of no use."""
-    ledger, _, may_fork = standby.variable.split()
-    for kind, reason, _ in AgentFile(ledger).records():
+    import_log, _, may_fork = standby.variable.split()
+    for kind, reason, _ in AgentFile(import_log).records():
         if kind == "unfit":
             standby.channels.note("declined", reason)
             return None
-    template = Template(standby, imports, AgentFile(ledger)) if may_fork == "1" else None
-    imports.warm(AgentFile(ledger))
+    template = Template(standby, imports, AgentFile(import_log)) if may_fork == "1" else None
+    imports.warm(AgentFile(import_log))
     if imports.skipped:
         standby.channels.note("skipped", ", ".join(f"`import {name}`" for name in imports.skipped))
-    obstacle = [*imports.gaps, imports.end][0]
-    if obstacle and count_modules(imports) == 0:
-        standby.channels.note("declined", obstacle)
+    first_gap = [*imports.gaps, imports.end][0]
+    if first_gap and count_modules(imports) == 0:
+        standby.channels.note("declined", first_gap)
         return None
     gc.collect()  # now, rather than in the attempt's first step
     remarks = []
-    objection = template and template.find_objection()
-    if objection:
-        remarks.append(f"each restart will need a new one, since {objection}")
+    obstacle = template and template.find_obstacle()
+    if obstacle:
+        remarks.append(f"each restart will need a new one, since {obstacle}")
     elif template:
         remarks.append(f"forked from pid {os.getpid()}")
         if not template.serve():

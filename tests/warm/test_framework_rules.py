@@ -93,10 +93,10 @@ def test_one_that_keeps_the_time(rig):
     assert (job.wait(), starts(job), job.log(attempt=1)) == (0, ["warm"], "True\n")
 
 
-@pytest.mark.parametrize(("mode", "deed"), [("w", "overwrites"), ("a", "appends to")])
-def test_a_standby_leaves_the_attempts_files_alone(rig, mode, deed):
+@pytest.mark.parametrize(("mode", "action"), [("w", "overwrites"), ("a", "appends to")])
+def test_a_standby_leaves_the_attempts_files_alone(rig, mode, action):
     install(rig, f"with open('results', '{mode}') as file: file.write('header')")
     job = rig.start("import keras, pathlib; keras.train(); pathlib.Path('results').write_text('1')")
     wait_standby(job)
     assert (rig.sandbox.path / "results").read_text() == "1"
-    assert said(job, f".* since `import keras.late` {deed} .*/results")
+    assert said(job, f".* since `import keras.late` {action} .*/results")

@@ -131,7 +131,7 @@ def install_client(rig, body, package="client"):
 
 
 @pytest.mark.parametrize(
-    ("body", "deed"),
+    ("body", "action"),
     [
         ("kept = getpid();", "ask for its process id"),
         ("getrandom(&kept, sizeof kept, 0);", "draw random bytes"),
@@ -139,12 +139,12 @@ def install_client(rig, body, package="client"):
         ("srand(time(NULL)); kept = rand();", "read the clock"),
     ],
 )
-def test_native_code_that_may_tell_a_fork_from_a_new_process_is_not_forked(rig, body, deed):
+def test_native_code_that_may_tell_a_fork_from_a_new_process_is_not_forked(rig, body, action):
     install_client(rig, body)
     job = rig.start("import client")
     wait_standby(job)
     assert not template(job)
-    assert said(job, f".* since native code in `import client` may {deed}")
+    assert said(job, f".* since native code in `import client` may {action}")
 
 
 def test_native_code_that_keeps_the_time(rig):

@@ -1,4 +1,4 @@
-target_sources(agent PRIVATE adoption.c ledger.c standby.c warm.c)
+target_sources(agent PRIVATE adoption.c import_log.c standby.c warm.c)
 
 include(${PROJECT_SOURCE_DIR}/probes/python/sources.cmake)
 embed_python(warm_changes.py warm_globals.py warm_hidden.py warm_importer.py warm_imports.py

@@ -77,7 +77,7 @@ static bool send_order(struct standby *standby, const int output[2], const char 
         return false;
     }
     for (int i = 0; i < 2; i++) {
-        fprintf(order, LEDGER_PATH "%c", getpid(), output[i], 0);
+        fprintf(order, AGENT_FD_PATH "%c", getpid(), output[i], 0);
     }
     for (; *words; words++) {
         fprintf(order, "%s%c", *words, 0);
@@ -96,15 +96,15 @@ static struct environment foresee(const struct standby *standby, const struct st
 {
     pid_t self = getpid();
     char *more[] = {
-        alloc_printf("AIMASTER_STANDBY=" LEDGER_PATH " " LEDGER_PATH " %d", self,
-                     model->ledger->records, self, standby->orders[0], model->may_fork),
+        alloc_printf("AIMASTER_STANDBY=" AGENT_FD_PATH " " AGENT_FD_PATH " %d", self,
+                     model->import_log->records, self, standby->orders[0], model->may_fork),
         alloc_printf("AIMASTER_ATTEMPT=%u", model->number + 1),
         environment_get(model->environment, "TORCHELASTIC_RESTART_COUNT")
             ? alloc_printf("TORCHELASTIC_RESTART_COUNT=%u", model->number + 1)
             : NULL,
         NULL,
     };
-    return ledger_environment(standby->ledger, model->environment, more);
+    return import_log_environment(standby->import_log, model->environment, more);
 }
 
 static bool start_process(struct standby *standby, struct keeper_order order)
@@ -129,14 +129,14 @@ static bool order_fork(struct standby *standby, struct standby *template)
 struct standby *standby_start(const struct standby_model *model, struct standby *template)
 {
     struct standby *standby = alloc(sizeof *standby);
-    *standby = (struct standby){.ledger = ledger_new(model->ledger),
+    *standby = (struct standby){.import_log = import_log_new(model->import_log),
                                 .keeper_socket = -1,
                                 .listener = -1,
                                 .orders = {-1, -1},
                                 .output = {-1, -1}};
     struct keeper_order order = model->order;
     order.output[0] = order.output[1] = -1;
-    bool started = standby->ledger && open_pipes(standby, order.output);
+    bool started = standby->import_log && open_pipes(standby, order.output);
     if (started) {
         standby->environment = foresee(standby, model);
         started = template ? order_fork(standby, template) : start_process(standby, order);
@@ -162,7 +162,8 @@ int standby_poll(struct standby *standby)
     }
     struct keeper_message message;
     ssize_t size;
-    while ((size = recv(standby->keeper_socket, &message, sizeof message, MSG_DONTWAIT)) == sizeof message) {
+    while ((size = recv(standby->keeper_socket, &message, sizeof message, MSG_DONTWAIT)) ==
+           sizeof message) {
         switch (message.kind) {
         case KEEPER_STARTED:
             standby->pid = message.value;
@@ -180,7 +181,7 @@ int standby_poll(struct standby *standby)
 bool standby_promote(struct standby *standby, const struct environment *environment,
                      const int output[2])
 {
-    struct environment wanted = ledger_environment(standby->ledger, environment, NULL);
+    struct environment wanted = import_log_environment(standby->import_log, environment, NULL);
     bool sent = send_order(standby, output, (const char *[]){NULL}, &wanted);
     environment_free(&wanted);
     close_all(standby->orders, 2);
@@ -209,7 +210,7 @@ void standby_free(struct standby *standby)
         close_all(&standby->listener, 1);
         close_all(standby->orders, 2);
         close_all(standby->output, 2);
-        ledger_free(standby->ledger);
+        import_log_free(standby->import_log);
         environment_free(&standby->environment);
         free(standby);
     }

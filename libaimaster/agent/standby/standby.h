@@ -11,10 +11,10 @@
 #pragma once
 
 #include "agent/launch/keeper.h"
-#include "agent/standby/ledger.h"
+#include "agent/standby/import_log.h"
 
 struct standby {
-    struct ledger *ledger;
+    struct import_log *import_log;
     struct environment environment;
     pid_t keeper;
     int keeper_socket;
@@ -29,7 +29,7 @@ struct standby {
 struct standby_model {
     struct keeper_order order;
     const struct environment *environment;
-    const struct ledger *ledger;
+    const struct import_log *import_log;
     unsigned number;
     bool may_fork;
 };
@@ -41,7 +41,7 @@ struct standby *standby_start(const struct standby_model *model, struct standby 
 int standby_poll(struct standby *standby);
 
 /* Makes it the attempt that has this environment and these pipes, which must stay open until it
- * has answered. The caller then takes its keeper and its ledger. */
+ * has answered. The caller then takes its keeper and its import log. */
 bool standby_promote(struct standby *standby, const struct environment *environment,
                      const int output[2]);
 

@@ -7,13 +7,13 @@
 #include <string.h>
 #include <unistd.h>
 
-#include "agent/standby/ledger.h"
+#include "agent/standby/import_log.h"
 #include "agent/standby/standby.h"
 
 struct warm {
     struct keeper_order order;
-    struct ledger *ledger;
-    pid_t recorder; /* the process that writes the ledger */
+    struct import_log *import_log;
+    pid_t recorder; /* the process that writes the import log */
     int output[2];  /* held for a promoted standby to open, or -1 */
     struct standby *standby;
     struct standby *template; /* passes from attempt to attempt, while they start warm */
@@ -67,7 +67,7 @@ static void drop_template(struct warm *warm)
 }
 
 /* Whatever was wrong with its standby is wrong with the template too. */
-static void hear_attempt(void *data, const char *kind, const char *text)
+static void on_attempt_note(void *data, const char *kind, const char *text)
 {
     struct attempt *attempt = data;
     struct console *console = attempt->agent->console;
@@ -86,7 +86,7 @@ static void hear_attempt(void *data, const char *kind, const char *text)
     }
 }
 
-static void hear_standby(void *data, const char *kind, const char *text)
+static void on_standby_note(void *data, const char *kind, const char *text)
 {
     struct attempt *attempt = data;
     if (strcmp(kind, "ready") == 0) {
@@ -122,7 +122,7 @@ static void tend_standby(struct attempt *attempt)
     struct standby *standby = warm->standby;
     int status = standby_poll(standby);
     if (standby->pid > 0) {
-        ledger_read_notes(standby->ledger, hear_standby, attempt);
+        import_log_read_notes(standby->import_log, on_standby_note, attempt);
     }
     if (status >= 0) {
         give_up(attempt, account_for_death(attempt, "standby", status));
@@ -153,7 +153,7 @@ static void tend_template(struct attempt *attempt)
     }
 }
 
-/* Only a ledger proves that this command is a Python that we can hold before its script. */
+/* Only an import log proves that this command is a Python that we can hold before its script. */
 static void start_standby(struct attempt *attempt)
 {
     struct warm *warm = attempt->warm;
@@ -164,7 +164,7 @@ static void start_standby(struct attempt *attempt)
     }
     struct standby_model model = {.order = warm->order,
                                   .environment = &attempt->environment,
-                                  .ledger = warm->ledger,
+                                  .import_log = warm->import_log,
                                   .number = (unsigned)attempt->id,
                                   .may_fork = attempt->agent->config->fork_standbys};
     warm->standby = standby_start(&model, warm->template);
@@ -189,7 +189,7 @@ void warm_tick(struct attempt *attempt)
     if (!warm) {
         return;
     }
-    ledger_read_notes(warm->ledger, hear_attempt, attempt);
+    import_log_read_notes(warm->import_log, on_attempt_note, attempt);
     if (warm->standby) {
         tend_standby(attempt);
     }
@@ -237,9 +237,9 @@ static pid_t promote(struct attempt *attempt, struct standby *standby)
     attempt->progress.traffic = traffic;
     attempt->pid = standby->pid;
     attempt->keeper_socket = standby->keeper_socket;
-    warm->ledger = standby->ledger;
+    warm->import_log = standby->import_log;
     standby->keeper_socket = -1;
-    standby->ledger = NULL;
+    standby->import_log = NULL;
     return standby->keeper;
 }
 
@@ -261,17 +261,18 @@ static pid_t succeed(struct attempt *attempt, struct attempt *earlier)
     return keeper;
 }
 
-static pid_t start_recording(struct attempt *attempt, const struct ledger *earlier)
+static pid_t start_recording(struct attempt *attempt, const struct import_log *earlier)
 {
     struct warm *warm = attempt->warm;
-    warm->ledger = ledger_new(earlier);
-    if (!warm->ledger) {
+    warm->import_log = import_log_new(earlier);
+    if (!warm->import_log) {
         int error = errno;
         warm_free(attempt);
         errno = error;
         return -1;
     }
-    struct environment environment = ledger_environment(warm->ledger, &attempt->environment, NULL);
+    struct environment environment =
+        import_log_environment(warm->import_log, &attempt->environment, NULL);
     struct keeper_order order = warm->order;
     order.environment = environment.items;
     pid_t keeper = keeper_start(&order, &attempt->keeper_socket);
@@ -298,7 +299,7 @@ pid_t warm_start(struct attempt *attempt, struct attempt *earlier, struct keeper
         return start_recording(attempt, NULL);
     }
     pid_t keeper = succeed(attempt, earlier);
-    return keeper > 0 ? keeper : start_recording(attempt, earlier->warm->ledger);
+    return keeper > 0 ? keeper : start_recording(attempt, earlier->warm->import_log);
 }
 
 pid_t warm_keeper(const struct attempt *attempt)
@@ -317,15 +318,15 @@ void warm_free(struct attempt *attempt)
     if (!warm) {
         return;
     }
-    if (warm->ledger) {
-        ledger_read_notes(warm->ledger, hear_attempt, attempt);
+    if (warm->import_log) {
+        import_log_read_notes(warm->import_log, on_attempt_note, attempt);
     }
     standby_await_end(warm->standby);
     standby_await_end(warm->template);
     drop_template(warm);
     drop_standby(warm);
     release_output(warm);
-    ledger_free(warm->ledger);
+    import_log_free(warm->import_log);
     free(warm->why_cold);
     free(warm);
     attempt->warm = NULL;

@@ -1,4 +1,4 @@
-#include "agent/standby/ledger.h"
+#include "agent/standby/import_log.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -25,38 +25,39 @@ static int write_sources(void)
     return fd;
 }
 
-struct ledger *ledger_new(const struct ledger *earlier)
+struct import_log *import_log_new(const struct import_log *earlier)
 {
     int notes[2] = {-1, -1};
     if (pipe2(notes, O_CLOEXEC | O_NONBLOCK) != 0) {
         return NULL;
     }
     close(notes[1]);
-    struct ledger *ledger = alloc(sizeof *ledger);
-    ledger->notes = notes[0];
-    ledger->records = memfd_create("aimaster-records", MFD_CLOEXEC);
-    ledger->bans = earlier ? fcntl(earlier->bans, F_DUPFD_CLOEXEC, 0)
-                           : memfd_create("aimaster-bans", MFD_CLOEXEC);
-    ledger->sources = earlier ? fcntl(earlier->sources, F_DUPFD_CLOEXEC, 0) : write_sources();
-    if (ledger->records < 0 || ledger->bans < 0 || ledger->sources < 0) {
+    struct import_log *import_log = alloc(sizeof *import_log);
+    import_log->notes = notes[0];
+    import_log->records = memfd_create("aimaster-records", MFD_CLOEXEC);
+    import_log->deny_list = earlier ? fcntl(earlier->deny_list, F_DUPFD_CLOEXEC, 0)
+                                    : memfd_create("aimaster-deny-list", MFD_CLOEXEC);
+    import_log->sources = earlier ? fcntl(earlier->sources, F_DUPFD_CLOEXEC, 0) : write_sources();
+    if (import_log->records < 0 || import_log->deny_list < 0 || import_log->sources < 0) {
         int error = errno;
-        ledger_free(ledger);
+        import_log_free(import_log);
         errno = error;
         return NULL;
     }
-    return ledger;
+    return import_log;
 }
 
-void ledger_free(struct ledger *ledger)
+void import_log_free(struct import_log *import_log)
 {
-    if (ledger) {
-        const int fds[] = {ledger->notes, ledger->records, ledger->bans, ledger->sources};
+    if (import_log) {
+        const int fds[] = {import_log->notes, import_log->records, import_log->deny_list,
+                           import_log->sources};
         for (size_t i = 0; i < COUNT_OF(fds); i++) {
             if (fds[i] >= 0) {
                 close(fds[i]);
             }
         }
-        free(ledger);
+        free(import_log);
     }
 }
 
@@ -72,18 +73,18 @@ static void put(struct environment *environment, char *variable)
     ARRAY_PUSH(*environment, variable);
 }
 
-struct environment ledger_environment(const struct ledger *ledger,
-                                      const struct environment *environment, char **more)
+struct environment import_log_environment(const struct import_log *import_log,
+                                          const struct environment *environment, char **more)
 {
     struct environment out = {0};
     ARRAY_EACH (item, *environment) {
         ARRAY_PUSH(out, alloc_copy(*item));
     }
     pid_t self = getpid();
-    put(&out,
-        alloc_printf("AIMASTER_LEDGER=" LEDGER_PATH " " LEDGER_PATH " " LEDGER_PATH " " LEDGER_PATH,
-                     self, ledger->notes, self, ledger->records, self, ledger->bans, self,
-                     ledger->sources));
+    put(&out, alloc_printf("AIMASTER_IMPORT_LOG=" AGENT_FD_PATH " " AGENT_FD_PATH " " AGENT_FD_PATH
+                           " " AGENT_FD_PATH,
+                           self, import_log->notes, self, import_log->records, self,
+                           import_log->deny_list, self, import_log->sources));
     for (; more && *more; more++) {
         put(&out, *more);
     }
@@ -93,11 +94,12 @@ struct environment ledger_environment(const struct ledger *ledger,
 }
 
 /* A process writes a few short notes in its life, each of them at once. */
-void ledger_read_notes(const struct ledger *ledger,
-                       void (*hear)(void *data, const char *kind, const char *text), void *data)
+void import_log_read_notes(const struct import_log *import_log,
+                           void (*on_note)(void *data, const char *kind, const char *text),
+                           void *data)
 {
     char bytes[16384];
-    ssize_t size = read(ledger->notes, bytes, sizeof bytes);
+    ssize_t size = read(import_log->notes, bytes, sizeof bytes);
     if (size <= 0) {
         return;
     }
@@ -106,7 +108,7 @@ void ledger_read_notes(const struct ledger *ledger,
         char *text = strsep(&rest, "\n");
         const char *kind = strsep(&text, " ");
         if (text) {
-            hear(data, kind, text);
+            on_note(data, kind, text);
         }
     }
     free(notes);
