@@ -188,7 +188,7 @@ def preload(count: int) -> Result:
 
 
 def memory(count: int) -> Result:
-    pss = Measure("All our processes for a two-worker job, PSS", "MiB")
+    pss = Measure("All aimaster's processes for a two-worker job, PSS", "MiB")
     rss = Measure("The same, RSS added up", "MiB")
     for _ in range(count):
         text = subprocess.check_output([BENCH / "memory", BUILD], text=True)
