@@ -60,11 +60,11 @@ static void remove_from_job(struct coordinator *self, const struct node_id *id)
 {
     struct node *node = job_find_node(self->job, id);
     if (node) {
-        job_node_left(self->job, node);
+        coordinator_step(self, JOB_INPUT(NODE_LEFT, .node = node));
     }
 }
 
-/* job_join refuses these nodes itself, and says why. */
+/* the policy refuses these nodes itself, and says why. */
 static bool is_of_another_job(struct coordinator *self, const Wire__Hello *hello)
 {
     uint64_t command = self->config->command;
@@ -79,10 +79,10 @@ static void check_early_nodes(struct coordinator *self, const Wire__Settings *jo
     struct admission_state *admission = &self->admission;
     ARRAY_EACH (node, admission->early_nodes) {
         char *reason = proof_of_other_launch(node->own, job, node->previous);
-        if (reason && job_find_node(self->job, &node->id)) {
-            remove_from_job(self, &node->id);
+        struct node *joined = job_find_node(self->job, &node->id);
+        if (reason && joined) {
+            coordinator_step(self, JOB_INPUT(NODE_LEFT_OVER, .node = joined));
             session_refuse(self, &node->id, 0, reason);
-            self->job->run_id = 0; /* it was the earlier job's */
         }
         free(reason);
     }
@@ -141,7 +141,8 @@ enum admission_verdict admission_check(struct coordinator *self, const struct no
     if (known ? !self->config->host || !hello->previous : is_of_another_job(self, hello)) {
         return ADMISSION_PASS;
     }
-    if (admission->provisional && hello->settings && !hello->previous && self->job->round == 0) {
+    if (admission->provisional && hello->settings && !hello->previous &&
+        self->job->restart.generation == 0) {
         check_early_nodes(self, hello->settings);
     }
     if (!needs_comparing(admission, hello)) {
@@ -175,7 +176,9 @@ static void warn_of_differences(struct coordinator *self, const Wire__Hello *hel
             alloc_printf("warning: %s joins the job, but differs from it in %s; if that is "
                          "meant, a --job-id for all nodes turns this check off",
                          hello->node, names);
-        job_notice(self->job, text_clean(text, strlen(text)));
+        char *clean = text_clean(text, strlen(text));
+        coordinator_step(self, JOB_INPUT(WARNING, .text = clean));
+        free(clean);
         free(text);
     }
 }
@@ -190,7 +193,7 @@ void admission_note_joined(struct coordinator *self, const struct node_id *from,
     if (!admission->settings) {
         take_settings_from(admission, hello);
     }
-    if (admission->provisional && hello->previous && self->job->round == 0 &&
+    if (admission->provisional && hello->previous && self->job->restart.generation == 0 &&
         !session_find(self, from)) {
         ARRAY_PUSH(admission->early_nodes,
                    (struct early_node){*from, settings_copy(hello->settings),

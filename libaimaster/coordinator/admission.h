@@ -4,7 +4,7 @@
 
 #include <stdbool.h>
 
-#include "policy/job.h"
+#include "policy/step.h"
 #include "settings/settings.h"
 
 struct coordinator;
@@ -26,7 +26,7 @@ struct admission_state {
 };
 
 enum admission_verdict {
-    ADMISSION_PASS, /* on to job_join, which has its own reasons to refuse */
+    ADMISSION_PASS, /* on to the policy, which has its own reasons to refuse */
     ADMISSION_WAIT, /* send no answer; the agent repeats its Hello */
     ADMISSION_REFUSE,
 };
@@ -38,6 +38,6 @@ void admission_free(struct admission_state *admission);
 enum admission_verdict admission_check(struct coordinator *self, const struct node_id *from,
                                        const Wire__Hello *hello, char **reason);
 
-/* Call once job_join has accepted the node. */
+/* Call once the policy has accepted the node. */
 void admission_note_joined(struct coordinator *self, const struct node_id *from,
                            const Wire__Hello *hello);

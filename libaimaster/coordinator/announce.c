@@ -6,7 +6,7 @@
 #include "diagnosis/hang/hang.h"
 
 #define MESSAGES_KEPT 200
-#define SEATS_TOLD 8 /* and as many spares; the other nodes hear only the end */
+#define SLOTS_TOLD 8 /* and as many spares; the other nodes hear only the end */
 #define EXCERPT_MAX (64 * 1024)
 
 static void tell(struct coordinator *self, const struct node *node, char *text)
@@ -23,11 +23,11 @@ void announce(struct coordinator *self, const char *text)
         console_say(self->console, "%s", clean);
     }
     const struct job *job = self->job;
-    for (size_t i = 0; i < job->seats.count && i < SEATS_TOLD; i++) {
-        tell(self, job->seats.items[i].node, clean);
+    for (size_t i = 0; i < job->cluster.slots.count && i < SLOTS_TOLD; i++) {
+        tell(self, job->cluster.slots.items[i].node, clean);
     }
-    for (size_t i = 0; i < job->bench.count && i < SEATS_TOLD; i++) {
-        tell(self, job->bench.items[i], clean);
+    for (size_t i = 0; i < job->cluster.spares.count && i < SLOTS_TOLD; i++) {
+        tell(self, job->cluster.spares.items[i], clean);
     }
     free(clean);
 }
@@ -58,7 +58,7 @@ void announce_message(struct coordinator *self, const char *instance, const char
     char *line = instance ? alloc_printf("%s says: %s", instance, text) : alloc_copy(text);
     announce(self, line);
     free(line);
-    self->job->changed = true;
+    self->output.changed = true;
 }
 
 static void put_indented(FILE *out, const char *lines)
@@ -83,7 +83,7 @@ void announce_incident(struct coordinator *self, size_t index)
     fprintf(out, "%s: %s", incident_kind_name(incident->kind), incident->summary);
     put_indented(out, incident->details);
     put_indented(out, incident->outcome);
-    if (incident->examined && self->examined.count > 0) {
+    if (incident->has_stacks && self->examined.count > 0) {
         char *name = stacks_name(index);
         char *stacks = hang_render_stacks(&self->examined);
         if (run_dir_write(self->config->run_dir, name, stacks) == 0) {
@@ -111,9 +111,9 @@ void announce_excerpt(struct coordinator *self, const Wire__Excerpt *excerpt)
 static void put_log(struct coordinator *self, const struct culprit *culprit, FILE *out)
 {
     const struct instance *instance = job_find(self->job, culprit->instance);
-    const char *logs = instance && instance->host ? instance->host->logs : self->frame.logs;
+    const char *logs = instance && instance->node ? instance->node->logs : self->frame.logs;
     fprintf(out, "\n  log: %s/%s.%d.log", logs, culprit->instance, culprit->attempt);
-    if (self->job->seats.count > 1) {
+    if (self->job->cluster.slots.count > 1) {
         fprintf(out, " (on %s)", culprit->node);
     }
 }
@@ -145,20 +145,20 @@ char *announce_summary(struct coordinator *self)
     char *text;
     FILE *out = open_memstream(&text, &(size_t){0});
     fprintf(out, "job %s after %.1f s",
-            job->status == JOB_SUCCEEDED ? "Succeeded"
-            : job->status == JOB_FAILED  ? "Failed"
-                                         : "Stopped",
+            job_status(job) == JOB_SUCCEEDED ? "Succeeded"
+            : job_status(job) == JOB_FAILED  ? "Failed"
+                                             : "Stopped",
             (double)(job->wall_ms - self->frame.started_ms) / 1000);
     size_t incidents = job_incident_count(job);
-    if (incidents > 0 || job->restarts > 0) {
+    if (incidents > 0 || job->restart.count > 0) {
         fprintf(out, ", %zu incident%s and %d job restart%s", incidents, incidents == 1 ? "" : "s",
-                job->restarts, job->restarts == 1 ? "" : "s");
+                job->restart.count, job->restart.count == 1 ? "" : "s");
     }
-    if (job->exit_code != 0) {
-        fprintf(out, " (exit status %d)", job->exit_code);
+    if (job->end.exit_code != 0) {
+        fprintf(out, " (exit status %d)", job->end.exit_code);
     }
-    put_indented(out, job->reason);
-    if (job->status == JOB_FAILED) {
+    put_indented(out, job->end.reason);
+    if (job_status(job) == JOB_FAILED) {
         put_where_to_look(self, out);
     }
     fprintf(out, "\n  page: %s/status.html", self->frame.run_dir);

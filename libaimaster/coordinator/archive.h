@@ -6,7 +6,7 @@
 
 #include <sys/types.h>
 
-#include "policy/snapshot.h"
+#include "policy/snapshot/snapshot.h"
 
 struct archive_file {
     bool open;

@@ -23,7 +23,7 @@ static void finish(struct coordinator *self)
     }
     if (self->console && !job_is_done(self->job)) {
         console_say(self->console, "waiting %.0f s, to end any rank that its launcher starts again",
-                    (double)(self->job->linger_ms - self->job->now_ms) / 1000);
+                    (double)(self->job->preload.linger_ms - self->job->now_ms) / 1000);
     }
     for (const struct session *session = self->sessions; session; session = session->hh.next) {
         dispatch_end(self, job_find_node(self->job, &session->id));
@@ -34,25 +34,35 @@ static void finish(struct coordinator *self)
 }
 
 /* People and the monitor hear only of what the journal has. */
-static void publish(struct coordinator *self, const struct action *action)
+static void publish(struct coordinator *self, const struct job_event *events, size_t count)
 {
-    if (!action->repeated) {
-        monitor_action(self->monitor, action);
-    }
-    if (action->kind == ACTION_INCIDENT) {
-        announce_incident(self, action->id);
-    } else if (action->kind == ACTION_NOTICE) {
-        announce_message(self, NULL, action->text);
-    } else if (action->kind == ACTION_FINISH) {
-        finish(self);
+    monitor_take_events(self->monitor, events, count);
+    for (size_t i = 0; i < count; i++) {
+        switch (events[i].kind) {
+        case JOB_EVENT_INCIDENT:
+            announce_incident(self, events[i].incident);
+            break;
+        case JOB_EVENT_NOTICE:
+        case JOB_EVENT_WARNING:
+        case JOB_EVENT_STRAGGLER:
+            announce_message(self, NULL, events[i].text);
+            break;
+        case JOB_EVENT_FINISHED:
+            finish(self);
+            break;
+        case JOB_EVENT_JOB_RESTART:
+        case JOB_EVENT_INSTANCE_RESTART:
+            break; /* the incident or the notice before it has said so */
+        }
     }
 }
 
 static bool someone_awaits_the_end(struct coordinator *self, bool host_too)
 {
-    for (const struct node *node = self->job->nodes; node; node = node->hh.next) {
+    for (const struct node *node = self->job->cluster.nodes; node; node = node->hh.next) {
         const struct session *session = session_find(self, &node->id);
-        if (node->state != NODE_SUSPECT && !node->departed && (host_too || !node->hosts) &&
+        if (node->state != NODE_SUSPECT && !node->departed &&
+            (host_too || !node->runs_coordinator) &&
             (!session || (node->supervises && !session->ended))) {
             return true;
         }
@@ -68,7 +78,7 @@ static void release_host(struct coordinator *self)
         (self->job->now_ms >= self->leave_ms || !someone_awaits_the_end(self, false))) {
         self->host_released = true;
         self->leave_ms = self->job->now_ms + SHUTDOWN_GRACE_MS;
-        dispatch_finish(self, host, self->job->exit_code, self->summary);
+        dispatch_finish(self, host, self->job->end.exit_code, self->summary);
     }
 }
 
@@ -78,13 +88,13 @@ static bool may_leave(struct coordinator *self)
     if (self->summary) {
         return job_is_done(self->job) && (late || !someone_awaits_the_end(self, true));
     }
-    return late && self->job->outcome == JOB_CREATING;
+    return late && !job_is_decided(self->job);
 }
 
 static void begin_turn(struct coordinator *self)
 {
-    self->job->wall_ms = clock_wall_ms();
-    job_tick(self->job, awake_clock_read(&self->clock));
+    struct job_time time = {.wall_ms = clock_wall_ms(), .now_ms = awake_clock_read(&self->clock)};
+    job_step(self->job, time, JOB_INPUT(TICK), &self->output);
 }
 
 /* Whatever takes time is left to the timer, which runs once for a whole batch of messages. */
@@ -94,7 +104,7 @@ static void end_turn(struct coordinator *self)
     record_note_changes(self);
     uint64_t now_ms = self->job->now_ms;
     uint64_t wake_ms = MIN(now_ms + TICK_MS, MIN(job_deadline(self->job), record_deadline(self)));
-    if (self->job->actions.count > 0 && !self->decided) {
+    if (self->output.actions.count + self->output.events.count > 0 && !self->decided) {
         wake_ms = now_ms;
     }
     if (wake_ms < self->wake_ms) {
@@ -119,10 +129,8 @@ static void on_timer(evutil_socket_t fd, short what, void *data)
     record_note_changes(self);
     record_journal_if_due(self);
     if (!self->decided) {
-        ARRAY_EACH (action, self->job->actions) {
-            publish(self, action);
-        }
-        job_clear_actions(self->job);
+        publish(self, self->output.events.items, self->output.events.count);
+        job_output_clear(&self->output);
         self->dispatched = 0;
         monitor_tick(self->monitor);
         for (char *text; (text = monitor_take_warning(self->monitor)); free(text)) {
@@ -179,11 +187,12 @@ static void on_signal(evutil_socket_t signal, short what, void *data)
     begin_turn(self);
     bool again = signal == SIGINT && self->signals_taken > 0;
     self->signals_taken++;
-    if (signal == SIGTERM && self->job->seats.count > 1 && !self->summary) {
+    if (signal == SIGTERM && self->job->cluster.slots.count > 1 && !self->summary) {
         self->leave_ms = MIN(self->leave_ms, self->job->now_ms + SHUTDOWN_GRACE_MS);
     } else {
         char *why = alloc_printf("stopped by SIG%s", sigabbrev_np(signal));
-        job_request_stop(self->job, again ? SIGKILL : signal, why);
+        coordinator_step(
+            self, JOB_INPUT(STOP_REQUESTED, .signal = again ? SIGKILL : signal, .text = why));
         free(why);
     }
     end_turn(self);
@@ -206,7 +215,7 @@ static char *restore(struct coordinator *self)
             alloc_printf("%s/journal.db does not hold the job that runs", config->run_dir->path);
     }
     self->clock.now_ms = self->job->now_ms;
-    if (self->job->nodes) {
+    if (self->job->cluster.nodes) {
         self->opening = "the coordinator has resumed the job from its journal";
     } else if (previous) {
         self->opening = "resuming the unfinished job in this run directory";
@@ -243,7 +252,7 @@ static int serve(struct coordinator *self)
         console_say(self->console, "coordinator listening on %s; run directory %s", config->address,
                     config->run_dir->path);
     }
-    bool ended = self->job->status >= JOB_SUCCEEDED;
+    bool ended = job_has_ended(self->job);
     begin_turn(self);
     self->monitor = monitor_new(&(struct monitor_config){&config->monitor, self->base, self->job,
                                                          &self->frame, config->run_dir});
@@ -253,7 +262,7 @@ static int serve(struct coordinator *self)
         announce_opening(self);
     }
     if (ended) {
-        publish(self, &(struct action){.kind = ACTION_FINISH});
+        publish(self, &(struct job_event){.kind = JOB_EVENT_FINISHED}, 1);
     }
     end_turn(self);
     event_base_dispatch(self->base);
@@ -276,14 +285,15 @@ static int serve(struct coordinator *self)
     }
     event_free(self->timer);
     event_base_free(self->base);
-    return config->host ? 0 : self->summary ? self->job->exit_code : 128 + SIGTERM;
+    return config->host ? 0 : self->summary ? self->job->end.exit_code : 128 + SIGTERM;
 }
 
 static struct coordinator coordinator_new(const struct coordinator_config *config)
 {
     return (struct coordinator){
         .config = config,
-        .job = job_new(config->rules, config->job_id),
+        .job = job_new(
+            &(struct job_config){config->rules, config->job_id, config->topology, config->command}),
         .journal = journal_open(config->run_dir->path),
         .frame = {.address = config->address,
                   .http = config->monitor.address,
@@ -304,6 +314,7 @@ static void coordinator_free(struct coordinator *self)
     sessions_free(self);
     admission_free(&self->admission);
     job_free(self->job);
+    job_output_free(&self->output);
     journal_close(self->journal);
     json_decref(self->frame.messages);
     free(self->frame.logs);
@@ -329,8 +340,7 @@ int coordinator_run(const struct coordinator_config *config)
     mallopt(M_MMAP_THRESHOLD, LARGEST_REUSED_SIZE);
     mallopt(M_TRIM_THRESHOLD, 4 * LARGEST_REUSED_SIZE);
     struct coordinator self = coordinator_new(config);
-    self.job->expected_topology = config->topology;
-    self.job->expected_command = config->command;
+
     admission_init(&self);
     char *error = restore(&self);
     if (error) {

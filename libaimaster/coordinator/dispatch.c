@@ -14,8 +14,8 @@ void dispatch_finish(struct coordinator *self, const struct node_id *to, int exi
 
 void dispatch_end(struct coordinator *self, const struct node *node)
 {
-    if (node && self->summary && (!node->hosts || self->host_released)) {
-        dispatch_finish(self, &node->id, self->job->exit_code, self->summary);
+    if (node && self->summary && (!node->runs_coordinator || self->host_released)) {
+        dispatch_finish(self, &node->id, self->job->end.exit_code, self->summary);
     }
 }
 
@@ -35,7 +35,7 @@ static bool is_order(const struct action *action)
 /* If so, the journal has it, or all that is sent is still being held for that. */
 static bool was_given_before(const struct action *order)
 {
-    return order->repeated && order->id == order->instance->token &&
+    return order->repeated && order->id == order->instance->attempt_id &&
            order->signal == order->instance->stop_signal;
 }
 
@@ -47,7 +47,7 @@ static Wire__Order order_of(const struct job *job, const struct action *action)
     order.rank = (uint32_t)action->instance->rank;
     order.signal = action->signal;
     order.grace_ms = action->grace_ms;
-    order.with_job = job->outcome == JOB_STOPPED;
+    order.with_job = job->end.outcome == JOB_STOPPED;
     order.reason = action->text && !job->supervised ? action->text : "";
     return order;
 }
@@ -59,7 +59,7 @@ static void send_orders(struct coordinator *self, const struct action *actions, 
     Wire__Orders message = WIRE__ORDERS__INIT;
     Wire__Order *orders = alloc(count * sizeof *orders);
     message.orders = alloc(count * sizeof(Wire__Order *));
-    message.generation = job->round;
+    message.generation = job->restart.generation;
     message.run_id = job->run_id;
     struct wire_topology topology;
     message.topology = job->supervised ? topology_to_wire(&job->topology, &topology) : NULL;
@@ -70,15 +70,15 @@ static void send_orders(struct coordinator *self, const struct action *actions, 
         orders[message.n_orders] = order_of(job, &actions[message.n_orders]);
         message.orders[message.n_orders] = &orders[message.n_orders];
     }
-    size_t seats = actions->kind == ACTION_START ? topology_slots_addressed(&job->topology) : 0;
-    Wire__Endpoint *endpoints = alloc(seats * sizeof *endpoints);
-    message.endpoints = alloc(seats * sizeof(Wire__Endpoint *));
-    for (; message.n_endpoints < seats; message.n_endpoints++) {
-        const struct endpoint *endpoint = &job->seats.items[message.n_endpoints].endpoint;
+    size_t slots = actions->kind == ACTION_START ? topology_slots_addressed(&job->topology) : 0;
+    Wire__Endpoint *endpoints = alloc(slots * sizeof *endpoints);
+    message.endpoints = alloc(slots * sizeof(Wire__Endpoint *));
+    for (; message.n_endpoints < slots; message.n_endpoints++) {
+        const struct endpoint *endpoint = &job->cluster.slots.items[message.n_endpoints].endpoint;
         Wire__Endpoint *wire = message.endpoints[message.n_endpoints] =
             &endpoints[message.n_endpoints];
         wire__endpoint__init(wire);
-        wire->hostname = endpoint->host;
+        wire->hostname = endpoint->hostname;
         wire->ports = endpoint->ports.items;
         wire->n_ports = endpoint->ports.count;
     }
@@ -101,11 +101,11 @@ static void ask_for_excerpt(struct coordinator *self, size_t index)
     const struct incident *incident = job_incident(self->job, index);
     const struct instance *culprit =
         incident->culprits.count ? job_find(self->job, incident->culprits.items[0].instance) : NULL;
-    if (culprit && culprit->seat && culprit->host && incident->kind != INCIDENT_NODE_LOST) {
+    if (culprit && culprit->slot && culprit->node && incident->kind != INCIDENT_NODE_LOST) {
         Wire__Request request = WIRE__REQUEST__INIT;
         request.id = index + 1;
         request.instance = (char *)culprit->name;
-        channel_send(self->channel, &culprit->host->id,
+        channel_send(self->channel, &culprit->node->id,
                      WIRE_MESSAGE(SEND_EXCERPT, send_excerpt, &request));
     }
 }
@@ -123,11 +123,9 @@ static void dispatch(struct coordinator *self, const struct action *action, size
     case ACTION_COLLECT:
         survey_begin(self, action, NULL);
         break;
-    case ACTION_INCIDENT:
+    case ACTION_SAVE_INCIDENT:
         record_decision(self);
         ask_for_excerpt(self, action->id);
-        break;
-    case ACTION_NOTICE:
         break;
     case ACTION_FINISH:
         run_dir_release_reserve(self->config->run_dir);
@@ -155,11 +153,10 @@ static void dispatch(struct coordinator *self, const struct action *action, size
 
 void dispatch_actions(struct coordinator *self)
 {
-    const struct job *job = self->job;
-    while (self->dispatched < job->actions.count) {
-        const struct action *first = &job->actions.items[self->dispatched];
+    while (self->dispatched < self->output.actions.count) {
+        const struct action *first = &self->output.actions.items[self->dispatched];
         size_t count = 1;
-        while (is_order(first) && self->dispatched + count < job->actions.count &&
+        while (is_order(first) && self->dispatched + count < self->output.actions.count &&
                first[count].kind == first->kind &&
                memcmp(&first[count].node, &first->node, sizeof first->node) == 0) {
             count++;

@@ -24,53 +24,56 @@ struct node *intake_hello(struct coordinator *self, const struct node_id *from,
                           const Wire__Hello *hello, char **reason)
 {
     struct topology topology = topology_from_wire(hello->topology);
-    ARRAY(struct holding) holdings = {0};
+    struct running_attempts attempts = {0};
     for (size_t i = 0; i < hello->n_attempts; i++) {
         const Wire__Attempt *held = hello->attempts[i];
-        ARRAY_PUSH(holdings, (struct holding){.instance = held->instance,
-                                              .token = held->attempt_id,
-                                              .gone = held->gone});
+        ARRAY_PUSH(attempts, (struct running_attempt){.instance = held->instance,
+                                                      .attempt_id = held->attempt_id,
+                                                      .gone = held->gone});
     }
     const struct node_id *host = self->config->host;
-    struct applicant applicant = {.id = *from,
-                                  .name = hello->node,
-                                  .logs = hello->logs,
-                                  .job_id = hello->job_id,
-                                  .job_id_given = hello->job_id_given,
-                                  .command = hello->command,
-                                  .run_id = hello->run_id,
-                                  .topology = hello->topology ? &topology : NULL,
-                                  .rank = hello->topology ? hello->rank : -1,
-                                  .hosts = host && memcmp(host, from, sizeof *host) == 0,
-                                  .signal = hello->signal,
-                                  .last_event = hello->last_event,
-                                  .holdings = holdings.items,
-                                  .holding_count = holdings.count};
+    struct join_request request = {.id = *from,
+                                   .name = hello->node,
+                                   .logs = hello->logs,
+                                   .job_id = hello->job_id,
+                                   .job_id_given = hello->job_id_given,
+                                   .command = hello->command,
+                                   .run_id = hello->run_id,
+                                   .topology = hello->topology ? &topology : NULL,
+                                   .rank = hello->topology ? hello->rank : -1,
+                                   .runs_coordinator =
+                                       host && memcmp(host, from, sizeof *host) == 0,
+                                   .signal = hello->signal,
+                                   .last_event = hello->last_event,
+                                   .attempts = attempts};
     if (hello->endpoint) {
-        applicant.endpoint = (struct endpoint){host_of_sender(self, hello->endpoint),
-                                               {hello->endpoint->ports, hello->endpoint->n_ports}};
+        request.endpoint = (struct endpoint){host_of_sender(self, hello->endpoint),
+                                             {hello->endpoint->ports, hello->endpoint->n_ports}};
     }
-    struct node *node = job_join(self->job, &applicant, reason);
-    free(applicant.endpoint.host);
-    free(holdings.items);
+    struct job_reply reply = coordinator_step(self, JOB_INPUT(JOIN, .join = &request));
+    *reason = reply.reason;
+    free(request.endpoint.hostname);
+    free(attempts.items);
     free(topology.roles.items);
-    return node;
+    return reply.node;
 }
 
-static void on_sample(struct job *job, const struct node *node, const Wire__Sample *wire)
+static void on_sample(struct coordinator *self, struct node *node, const Wire__Sample *wire,
+                      uint64_t age_ms)
 {
-    struct instance *instance = job_find_attempt(job, wire->instance, wire->attempt_id);
+    struct instance *instance = job_find_attempt(self->job, wire->instance, wire->attempt_id);
     if (!instance) {
         return;
     }
     for (size_t i = 0; i < wire->n_ranks; i++) {
         const Wire__RankSample *rank = wire->ranks[i];
-        job_rank_sampled(instance, (int)rank->rank,
-                         &(struct rank){.step = rank->step,
-                                        .steps = rank->steps,
-                                        .numbered = rank->numbered,
-                                        .step_us = rank->step_us,
-                                        .outside_us = rank->outside_us});
+        struct rank steps = {.step = rank->step,
+                             .steps = rank->steps,
+                             .numbered = rank->numbered,
+                             .step_us = rank->step_us,
+                             .outside_us = rank->outside_us};
+        coordinator_step(self, JOB_INPUT(RANK_SAMPLE, .instance = instance, .rank = (int)rank->rank,
+                                         .rank_sample = &steps));
     }
     struct sample sample = {.fresh = wire->fresh,
                             .idle_ms = wire->idle_ms,
@@ -86,58 +89,59 @@ static void on_sample(struct job *job, const struct node *node, const Wire__Samp
     if (wire->section_ms) {
         TEXT_COPY_CLEAN(sample.section, wire->section);
     }
-    if (instance->host == node) {
-        job_instance_sampled(job, instance, &sample);
-    } else if (!node->supervises && job->supervised) {
-        job_instance_helped(job, instance, &sample);
-    }
+    coordinator_step(self, JOB_INPUT(SAMPLE, .instance = instance, .node = node, .sample = &sample,
+                                     .age_ms = age_ms));
 }
 
 void intake_heartbeat(struct coordinator *self, struct node *node, const Wire__Heartbeat *heartbeat)
 {
-    ARRAY(struct holding) holdings = {0};
+    struct running_attempts attempts = {0};
     for (size_t i = 0; i < heartbeat->n_samples; i++) {
         const Wire__Sample *sample = heartbeat->samples[i];
         if (sample->external == self->job->supervised) {
             continue; /* it is not of this job, and is left alone */
         }
-        on_sample(self->job, node, sample);
-        ARRAY_PUSH(holdings, (struct holding){.instance = sample->instance,
-                                              .token = sample->attempt_id,
-                                              .stopping = sample->stopping,
-                                              .killing = sample->killing});
+        on_sample(self, node, sample, 0);
+        ARRAY_PUSH(attempts, (struct running_attempt){.instance = sample->instance,
+                                                      .attempt_id = sample->attempt_id,
+                                                      .stopping = sample->stopping,
+                                                      .killing = sample->killing});
     }
-    job_node_holds(self->job, node, heartbeat->last_event, holdings.items, holdings.count);
-    free(holdings.items);
+
     struct gpu_reading readings[NODE_GPUS_MAX];
     for (size_t i = 0; i < heartbeat->n_gpus; i++) {
         const Wire__Gpu *gpu = heartbeat->gpus[i];
         readings[i] = (struct gpu_reading){gpu->index, gpu->utilization_percent, gpu->temperature_c,
                                            gpu->memory_used_bytes, gpu->memory_total_bytes};
     }
-    node_set_gpus(node, readings, heartbeat->n_gpus);
+    struct node_report report = {heartbeat->last_event, attempts, readings, heartbeat->n_gpus};
+    coordinator_step(self, JOB_INPUT(HEARTBEAT, .node = node, .report = &report));
+    free(attempts.items);
 }
 
-static void on_guest(struct coordinator *self, struct node *node, const Wire__ExternalRank *wire)
+static void on_external_rank(struct coordinator *self, struct node *node,
+                             const Wire__ExternalRank *wire, uint64_t age_ms)
 {
-    struct guest guest = {.role = wire->role,
-                          .index = (int)wire->index,
-                          .rank = (int)wire->rank,
-                          .pid = wire->pid,
-                          .token = wire->attempt_id,
-                          .trainers = wire->trainers,
-                          .retries = (enum retries)wire->retries,
-                          .again = wire->again,
-                          .ended = wire->ended,
-                          .host = node};
-    char *reason = NULL;
-    switch (job_admit(self->job, &guest, &reason)) {
-    case GUEST_ADMITTED:
+    struct external_rank external = {.role = wire->role,
+                                     .index = (int)wire->index,
+                                     .rank = (int)wire->rank,
+                                     .pid = wire->pid,
+                                     .attempt_id = wire->attempt_id,
+                                     .trainers = wire->trainers,
+                                     .retries = (enum retries)wire->retries,
+                                     .again = wire->again,
+                                     .ended = wire->ended,
+                                     .node = node};
+    struct job_reply reply =
+        coordinator_step(self, JOB_INPUT(EXTERNAL_RANK, .external = &external, .age_ms = age_ms));
+    char *reason = reply.reason;
+    switch (reply.answer) {
+    case ANSWER_OK:
         break;
-    case GUEST_REFUSED:
+    case ANSWER_REFUSED:
         session_refuse(self, &node->id, wire->attempt_id, reason);
         break;
-    case GUEST_ENDED: {
+    case ANSWER_KILL: {
         Wire__Order order = WIRE__ORDER__INIT;
         order.instance = alloc_printf("%s-%u", wire->role, wire->index);
         order.attempt_id = wire->attempt_id;
@@ -152,40 +156,62 @@ static void on_guest(struct coordinator *self, struct node *node, const Wire__Ex
     free(reason);
 }
 
-static void on_attempts_event(struct coordinator *self, const struct node *node,
-                              const Wire__Event *event)
+/* Returns false for an event that this node has no business sending. */
+static bool find_input_kind(const struct job *job, const struct node *node,
+                            const Wire__Event *event, enum input_kind *kind)
 {
-    struct job *job = self->job;
-    struct instance *instance = job_find_attempt(job, event->instance, event->attempt_id);
-    if (!instance || (node->supervises && instance->host != node)) {
+    switch (event->kind) {
+    case WIRE__EVENT__KIND__STARTED:
+        *kind = INPUT_STARTED;
+        return node->supervises;
+    case WIRE__EVENT__KIND__EXITED:
+        *kind = INPUT_EXITED;
+        return node->supervises;
+    case WIRE__EVENT__KIND__GONE:
+        *kind = INPUT_GONE;
+        return node->supervises;
+    case WIRE__EVENT__KIND__RANK_ATTACHED:
+        *kind = INPUT_RANK_ATTACHED;
+        return job->supervised;
+    case WIRE__EVENT__KIND__RANK_RAISED:
+        *kind = INPUT_RANK_RAISED;
+        return true;
+    case WIRE__EVENT__KIND__RANK_ENDED:
+        *kind = INPUT_RANK_ENDED;
+        return true;
+    case WIRE__EVENT__KIND__FAULTED:
+        *kind = INPUT_FAULTED;
+        return true;
+    default:
+        return false;
+    }
+}
+
+static void on_attempts_event(struct coordinator *self, const struct node *node,
+                              const Wire__Event *event, uint64_t age_ms)
+{
+    struct instance *instance = job_find_attempt(self->job, event->instance, event->attempt_id);
+    if (!instance || (node->supervises && instance->node != node)) {
         return;
     }
     if (event->stop != WIRE__STOP__NOT_ORDERED) {
-        job_instance_obeyed(job, instance, event->stop == WIRE__STOP__WITH_JOB);
+        coordinator_step(self, JOB_INPUT(STOP_ORDERED, .instance = instance,
+                                         .with_job = event->stop == WIRE__STOP__WITH_JOB));
     }
-    struct diagnosis decoded;
-    const struct diagnosis *diagnosis = NULL;
+    struct job_input input = {.age_ms = age_ms,
+                              .instance = instance,
+                              .rank = event->rank,
+                              .pid = event->pid,
+                              .exit_code = event->exit_code};
+    struct diagnosis diagnosis;
     /* A restart ends every instance, and cleaning all their texts would take long. */
     if (event->diagnosis && instance_is_live(instance)) {
-        decoded = diagnosis_from_wire(event->diagnosis);
-        diagnosis = &decoded;
+        diagnosis = diagnosis_from_wire(event->diagnosis);
+        diagnosis.rank = event->kind == WIRE__EVENT__KIND__FAULTED ? event->rank : diagnosis.rank;
+        input.diagnosis = &diagnosis;
     }
-    bool parent = node->supervises;
-    if (event->kind == WIRE__EVENT__KIND__STARTED && parent) {
-        job_instance_started(job, instance, event->pid);
-    } else if (event->kind == WIRE__EVENT__KIND__EXITED && parent) {
-        job_instance_exited(job, instance, event->exit_code, diagnosis);
-    } else if (event->kind == WIRE__EVENT__KIND__GONE && parent) {
-        job_instance_gone(job, instance);
-    } else if (event->kind == WIRE__EVENT__KIND__RANK_ATTACHED && job->supervised) {
-        job_rank_attached(job, instance, event->rank, event->pid);
-    } else if (event->kind == WIRE__EVENT__KIND__RANK_RAISED) {
-        job_rank_raised(job, instance, event->rank, diagnosis);
-    } else if (event->kind == WIRE__EVENT__KIND__RANK_ENDED) {
-        job_rank_ended(job, instance, event->rank, event->exit_code, diagnosis);
-    } else if (event->kind == WIRE__EVENT__KIND__FAULTED && diagnosis) {
-        decoded.rank = event->rank;
-        job_instance_faulted(job, instance, diagnosis);
+    if (find_input_kind(self->job, node, event, &input.kind)) {
+        coordinator_step(self, &input);
     } else if (event->kind == WIRE__EVENT__KIND__MESSAGE) {
         char text[512];
         TEXT_COPY_CLEAN(text, event->text);
@@ -194,28 +220,30 @@ static void on_attempts_event(struct coordinator *self, const struct node *node,
     }
 }
 
-void intake_event(struct coordinator *self, struct node *node, const Wire__Event *event)
+void intake_event(struct coordinator *self, struct node *node, const Wire__Event *event,
+                  uint64_t age_ms)
 {
     switch (event->kind) {
     case WIRE__EVENT__KIND__EXTERNAL_RANK:
-        on_guest(self, node, event->external_rank);
+        on_external_rank(self, node, event->external_rank, age_ms);
         break;
     case WIRE__EVENT__KIND__SAMPLED:
-        on_sample(self->job, node, event->sample);
+        on_sample(self, node, event->sample, age_ms);
         break;
     case WIRE__EVENT__KIND__SIGNALLED:
-        job_node_signalled(self->job, node, event->signal);
+        coordinator_step(self, JOB_INPUT(NODE_SIGNALLED, .node = node, .signal = event->signal));
         break;
     case WIRE__EVENT__KIND__CHECKED: {
         char text[512];
         TEXT_COPY_CLEAN(text, event->text);
-        job_node_checked(self->job, node, event->exit_code ? text : NULL);
+        coordinator_step(
+            self, JOB_INPUT(NODE_CHECKED, .node = node, .text = event->exit_code ? text : NULL));
         break;
     }
     case WIRE__EVENT__KIND__WARNING: {
         char text[4096];
         TEXT_COPY_CLEAN(text, event->text);
-        job_notice(self->job, alloc_copy(text));
+        coordinator_step(self, JOB_INPUT(WARNING, .text = text));
         break;
     }
     case WIRE__EVENT__KIND__DROPPED:
@@ -230,7 +258,7 @@ void intake_event(struct coordinator *self, struct node *node, const Wire__Event
         record_drop(self, DROP_TOO_FREQUENT, event->messages);
         break;
     default:
-        on_attempts_event(self, node, event);
+        on_attempts_event(self, node, event, age_ms);
         break;
     }
 }

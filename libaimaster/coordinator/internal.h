@@ -8,7 +8,7 @@
 #include "coordinator/coordinator.h"
 #include "coordinator/journal.h"
 #include "diagnosis/evidence.h"
-#include "policy/job.h"
+#include "policy/step.h"
 #include "wire/channel.h"
 
 /* Our conversation with an agent that this coordinator has welcomed. */
@@ -42,6 +42,7 @@ struct coordinator {
     struct console *console; /* NULL under `aimaster run` */
     struct awake_clock clock;
     struct job *job;
+    struct job_output output; /* what the policy has decided, until the journal has it */
     struct monitor *monitor;
 
     struct admission_state admission;
@@ -81,6 +82,13 @@ struct coordinator {
     uint64_t leave_ms; /* we are gone by then, or NEVER */
 };
 
+/* Gives the policy an input, at the time of this turn's tick. */
+static inline struct job_reply coordinator_step(struct coordinator *self,
+                                                const struct job_input *input)
+{
+    return job_step(self->job, job_last_time(self->job), input, &self->output);
+}
+
 /* record.c: the journal and the report. */
 void record_decision(struct coordinator *self); /* what is sent from now on waits for a commit */
 void record_note_changes(struct coordinator *self);
@@ -107,7 +115,8 @@ struct node *intake_hello(struct coordinator *self, const struct node_id *from,
                           const Wire__Hello *hello, char **reason);
 void intake_heartbeat(struct coordinator *self, struct node *node,
                       const Wire__Heartbeat *heartbeat);
-void intake_event(struct coordinator *self, struct node *node, const Wire__Event *event);
+void intake_event(struct coordinator *self, struct node *node, const Wire__Event *event,
+                  uint64_t age_ms);
 
 /* dispatch.c: the policy's actions become messages. */
 void dispatch_actions(struct coordinator *self);

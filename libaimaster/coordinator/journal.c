@@ -9,7 +9,7 @@
 #include <unistd.h>
 
 #include "base/text.h"
-#include "policy/snapshot.h"
+#include "policy/snapshot/snapshot.h"
 
 #define APPLICATION_ID 0x41494d4a /* "AIMJ" */
 #define LARGE_JOB 10000           /* instances; each page of its megabytes is a system call */
@@ -310,6 +310,7 @@ static const char *read_rows(struct journal *journal, struct job *job, struct re
                        "SELECT kind, checksum, data FROM journal ORDER BY kind, number", -1, &rows,
                        NULL);
     size_t incidents = SIZE_MAX;
+    size_t left_out = 0;
     bool sound = true;
     int step = SQLITE_ERROR;
     for (int row = 0; sound && (step = sqlite3_step(rows)) == SQLITE_ROW; row++) {
@@ -318,12 +319,13 @@ static const char *read_rows(struct journal *journal, struct job *job, struct re
         int kind = sqlite3_column_int(rows, 0);
         sound = sqlite3_column_int64(rows, 1) == checksum(bytes) &&
                 kind == (row < ROW_INCIDENT ? row : ROW_INCIDENT) &&
-                (kind == ROW_JOB     ? snapshot_restore_job(job, bytes, host)
-                 : kind == ROW_FRAME ? report_frame_restore(frame, bytes.data, bytes.size,
-                                                            &incidents, &job->incidents_forgotten)
-                                     : snapshot_restore_incident(job, bytes));
+                (kind == ROW_JOB ? snapshot_restore_job(job, bytes, host)
+                 : kind == ROW_FRAME
+                     ? report_frame_restore(frame, bytes.data, bytes.size, &incidents, &left_out)
+                     : snapshot_restore_incident(job, bytes));
     }
     sqlite3_finalize(rows);
+    job_restore_forgotten(job, left_out);
     journal->incidents = job_incident_count(job);
     return sound && step == SQLITE_DONE && incidents == job_incident_count(job)
                ? NULL

@@ -13,11 +13,12 @@ void query_reply(struct coordinator *self, const struct node_id *to, bool ok, co
 
 static void on_stop(struct coordinator *self, const struct node_id *from, int signal)
 {
-    if (self->job->status >= JOB_SUCCEEDED) {
+    if (job_has_ended(self->job)) {
         query_reply(self, from, true, self->summary ? self->summary : "the job had already ended");
     }
     ARRAY_PUSH(self->stoppers, *from);
-    job_request_stop(self->job, signal, "stopped by `aimaster stop`");
+    coordinator_step(
+        self, JOB_INPUT(STOP_REQUESTED, .signal = signal, .text = "stopped by `aimaster stop`"));
 }
 
 void query_answer(struct coordinator *self, const struct node_id *from, const Wire__Query *query)
@@ -38,9 +39,11 @@ void query_answer(struct coordinator *self, const struct node_id *from, const Wi
     } else if (query->kind == WIRE__QUERY__KIND__STOP) {
         on_stop(self, from, query->signal);
     } else if (query->kind == WIRE__QUERY__KIND__RESTART) {
-        const char *why_not = job_request_restart(self->job, instance);
+        char *why_not =
+            coordinator_step(self, JOB_INPUT(RESTART_REQUESTED, .instance = instance)).reason;
         dispatch_actions(self); /* so that the answer waits for the journal too */
         query_reply(self, from, !why_not, why_not ? why_not : "restarting");
+        free(why_not);
     } else if (query->kind != WIRE__QUERY__KIND__STACKS) {
         query_reply(self, from, false, "the coordinator is too old for this request");
     } else {

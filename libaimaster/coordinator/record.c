@@ -19,7 +19,7 @@
 
 static uint64_t give_way_until(const struct coordinator *self, const struct chore *chore)
 {
-    bool gives_way = chore->cost_ms > CHEAP_MS && self->job->status == JOB_RESTARTING;
+    bool gives_way = chore->cost_ms > CHEAP_MS && job_status(self->job) == JOB_RESTARTING;
     return gives_way ? self->settled_ms + GIVE_WAY_MS : 0;
 }
 
@@ -70,11 +70,11 @@ void record_decision(struct coordinator *self)
 
 void record_note_changes(struct coordinator *self)
 {
-    if (self->job->status != JOB_RESTARTING) {
+    if (job_status(self->job) != JOB_RESTARTING) {
         self->settled_ms = self->job->now_ms;
     }
-    if (self->job->changed) {
-        self->job->changed = false;
+    if (self->output.changed) {
+        self->output.changed = false;
         self->commit.wanted_ms = MIN(self->commit.wanted_ms, self->job->now_ms);
         self->report.wanted_ms = MIN(self->report.wanted_ms, self->job->now_ms);
     }
@@ -89,7 +89,8 @@ void record_drop(struct coordinator *self, enum drop why, uint64_t count)
 static void note_logs(struct coordinator *self)
 {
     const struct job *job = self->job;
-    const struct node *first = job->seats.count > 0 ? job->seats.items[0].node : NULL;
+    const struct node *first =
+        job->cluster.slots.count > 0 ? job->cluster.slots.items[0].node : NULL;
     if (first && !(self->frame.logs && strcmp(self->frame.logs, first->logs) == 0)) {
         free(self->frame.logs);
         self->frame.logs = alloc_copy(first->logs);

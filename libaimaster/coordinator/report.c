@@ -6,7 +6,7 @@
 #include "base/self.h"
 #include "base/text.h"
 #include "coordinator/report_names.h"
-#include "policy/job.h"
+#include "policy/step.h"
 
 static const char *const instance_states[] = {"Waiting",   "Starting", "Running", "Failed",
                                               "Succeeded", "Failed",   "Stopped"};
@@ -83,7 +83,7 @@ json_t *report_incident(const struct incident *incident)
         report_time(incident->time_ms), "culprits", instances, "culprit_ranks", ranks,
         "culprit_nodes", nodes, "category", report_string(diagnosis->category), "verdict",
         verdict_name(diagnosis->verdict), "fingerprint", report_string(diagnosis->fingerprint),
-        "action", remedies[incident->remedy], "summary", report_string(incident->summary),
+        "action", action_names[incident->action], "summary", report_string(incident->summary),
         "location", report_string(diagnosis->location), "details", report_string(incident->details),
         "outcome", report_string(incident->outcome), "exit_code", incident->exit_code, "counted",
         incident->counted);
@@ -100,15 +100,15 @@ char *report_incident_text(const struct incident *incident)
 const char *report_node_state(const struct node *node)
 {
     static const char *const states[] = {"Alive", "Suspect", "Leaving"};
-    if (node->state == NODE_ALIVE && node->supervises && !node->seat) {
+    if (node->state == NODE_ALIVE && node->supervises && !node->slot) {
         return node_is_unfit(node) ? "Retired" : "Spare";
     }
     return states[node->state];
 }
 
-const char *report_seat_state(const struct seat *seat)
+const char *report_slot_state(const struct slot *slot)
 {
-    return seat->node ? report_node_state(seat->node) : *seat->name ? "Lost" : "Missing";
+    return slot->node ? report_node_state(slot->node) : *slot->name ? "Lost" : "Missing";
 }
 
 static json_t *describe_drops(const struct report_frame *frame)
@@ -134,19 +134,20 @@ char *report_frame_save(const struct report_frame *frame, const struct job *job)
 
 static json_t *describe_job(const struct job *job, const struct report_frame *frame)
 {
-    bool ended = job->status >= JOB_SUCCEEDED;
-    return json_pack(
-        "{si ss so so si ss sf so so ss? so so so so so sO sI}", "format", REPORT_FORMAT, "status",
-        statuses[job->status], "exit_code", ended ? json_integer(job->exit_code) : json_null(),
-        "reason", report_string(ended ? job->reason : ""), "job_restarts", job->restarts, "mode",
-        job->rules->mode == MODE_SYNC ? "Sync" : "Async", "hang_interval",
-        (double)job_hang_interval(job) / 1000, "started", report_time(frame->started_ms), "address",
-        report_string(frame->address), "http", frame->http, "node", report_string(self_node()),
-        "run_dir", report_name(frame->run_dir), "logs",
-        frame->logs ? report_name(frame->logs) : json_null(), "job_id",
-        job->id && *job->id ? report_name(job->id) : json_null(), "dropped", describe_drops(frame),
-        "messages", frame->messages, "incidents_left_out",
-        (json_int_t)archive_left_out(&frame->archive, job));
+    bool ended = job_has_ended(job);
+    return json_pack("{si ss so so si ss sf so so ss? so so so so so sO sI}", "format",
+                     REPORT_FORMAT, "status", statuses[job_status(job)], "exit_code",
+                     ended ? json_integer(job->end.exit_code) : json_null(), "reason",
+                     report_string(ended ? job->end.reason : ""), "job_restarts",
+                     job->restart.count, "mode", job->rules->mode == MODE_SYNC ? "Sync" : "Async",
+                     "hang_interval", (double)job_hang_interval(job) / 1000, "started",
+                     report_time(frame->started_ms), "address", report_string(frame->address),
+                     "http", frame->http, "node", report_string(self_node()), "run_dir",
+                     report_name(frame->run_dir), "logs",
+                     frame->logs ? report_name(frame->logs) : json_null(), "job_id",
+                     job->id && *job->id ? report_name(job->id) : json_null(), "dropped",
+                     describe_drops(frame), "messages", frame->messages, "incidents_left_out",
+                     (json_int_t)archive_left_out(&frame->archive, job));
 }
 
 bool report_put(FILE *out, const struct job *job, const struct report_frame *frame)

@@ -42,7 +42,7 @@ bool report_frame_restore(struct report_frame *frame, const void *text, size_t s
 
 /* "Alive", "Suspect", "Leaving", "Spare" or "Retired"; of a vacant seat, "Lost" or "Missing". */
 const char *report_node_state(const struct node *node);
-const char *report_seat_state(const struct seat *seat);
+const char *report_slot_state(const struct slot *slot);
 
 /* Returns false if it lacks incidents, because the archive cannot be read. */
 bool report_put(FILE *out, const struct job *job, const struct report_frame *frame);

@@ -68,7 +68,7 @@ static void put_instance(struct list *list, const struct instance *instance)
             "\"%s\", \"node\": %s",
             instance->name, instance->role_name, instance->attempt > 0 ? instance->attempt : 0,
             instance->attempt, instance_state_name(instance->state),
-            quote_node(list, instance->node));
+            quote_node(list, instance->node_name));
     put_count(list->out, ", \"pid\": ", instance->pid ? instance->pid : -1);
     put_count(list->out, ", \"exit_code\": ", instance->exit_code);
     fputc('}', list->out);
@@ -112,11 +112,11 @@ bool report_put_lists(FILE *out, const struct job *job, const struct report_fram
     end_list(&list);
 
     begin_list(&list, "nodes");
-    ARRAY_EACH (seat, job->seats) {
-        put_node(&list, seat->rank, seat->name, report_seat_state(seat));
+    ARRAY_EACH (slot, job->cluster.slots) {
+        put_node(&list, slot->rank, slot->name, report_slot_state(slot));
     }
-    for (const struct node *node = job->nodes; node; node = node->hh.next) {
-        if (!node->seat) {
+    for (const struct node *node = job->cluster.nodes; node; node = node->hh.next) {
+        if (!node->slot) {
             put_node(&list, -1, node->name, report_node_state(node));
         }
     }

@@ -4,4 +4,4 @@
 static const char *const statuses[] = {"Creating",  "Running", "Restarting",
                                        "Succeeded", "Failed",  "Stopped"};
 static const char *const kinds[] = {"failure", "hang", "exit_hang", "node_lost"};
-static const char *const remedies[] = {"none", "restart_job", "restart_instance", "fail_job"};
+static const char *const action_names[] = {"none", "restart_job", "restart_instance", "fail_job"};

@@ -5,7 +5,7 @@
 #include "base/text.h"
 #include "coordinator/report.h"
 #include "coordinator/report_names.h"
-#include "policy/job.h"
+#include "policy/step.h"
 
 const char *report_field(const json_t *object, const char *key)
 {
@@ -96,7 +96,7 @@ static void restore_incident(const json_t *object, struct job *job)
                                     verdict_name(VERDICT_FATAL)};
     struct incident incident = {
         .kind = index_of(report_field(object, "kind"), kinds, COUNT_OF(kinds)),
-        .remedy = index_of(report_field(object, "action"), remedies, COUNT_OF(remedies)),
+        .action = index_of(report_field(object, "action"), action_names, COUNT_OF(action_names)),
         .diagnosis.verdict =
             index_of(report_field(object, "verdict"), verdicts, COUNT_OF(verdicts)),
         .exit_code = (int)json_integer_value(json_object_get(object, "exit_code")),
@@ -116,7 +116,7 @@ static void restore_incident(const json_t *object, struct job *job)
 void report_restore(const json_t *report, struct job *job)
 {
     job_restore_restarts(job, (int)json_integer_value(json_object_get(report, "job_restarts")));
-    job->incidents_forgotten = report_incidents_left_out(report);
+    job_restore_forgotten(job, report_incidents_left_out(report));
     const json_t *incidents = json_object_get(report, "incidents");
     for (size_t i = 0; i < json_array_size(incidents); i++) {
         restore_incident(json_array_get(incidents, i), job);

@@ -49,7 +49,7 @@ static void owe_receipt(struct coordinator *self, struct session *session)
         session->owed_receipt = true;
         ARRAY_PUSH(self->creditors, session->id);
     }
-    self->job->changed = true;
+    self->output.changed = true;
 }
 
 /* Due right after a commit. While the journal fails, agents are left to keep their events. */
@@ -121,7 +121,7 @@ static void on_hello(struct coordinator *self, const struct node_id *from, const
     }
     if (verdict == ADMISSION_REFUSE) {
         node = NULL;
-    } else if (stranger && HASH_COUNT(self->job->nodes) >= AGENTS_MAX) {
+    } else if (stranger && HASH_COUNT(self->job->cluster.nodes) >= AGENTS_MAX) {
         reason = alloc_printf("it has %d agents, which is the limit", AGENTS_MAX);
     } else {
         node = intake_hello(self, from, hello, &reason);
@@ -137,9 +137,9 @@ static void on_hello(struct coordinator *self, const struct node_id *from, const
         session->kept_event = node->last_event;
         record_decision(self); /* or a successor would pass over the events that follow */
     }
-    job_node_heard(self->job, node);
+    coordinator_step(self, JOB_INPUT(NODE_HEARD, .node = node));
     welcome(self, session, node, stranger);
-    if (node->hosts) {
+    if (node->runs_coordinator) {
         announce_opening(self);
     }
 }
@@ -156,7 +156,7 @@ static void settle_sample(struct coordinator *self, struct session *session)
     if (session->owes_sample) {
         session->owes_sample = false;
         if (--self->samples_owed == 0) {
-            job_sampled(self->job, self->sample_id);
+            coordinator_step(self, JOB_INPUT(ALL_SAMPLED, .id = self->sample_id));
         }
     }
 }
@@ -171,7 +171,7 @@ static void ask_for_sample(struct coordinator *self, const struct session *sessi
 /* A node in the journal that has yet to come back owes one too: it may be the one that trains. */
 void sessions_request_sample(struct coordinator *self, uint64_t id)
 {
-    for (const struct node *node = self->job->nodes; node; node = node->hh.next) {
+    for (const struct node *node = self->job->cluster.nodes; node; node = node->hh.next) {
         open_session(self, node);
     }
     self->sample_id = id;
@@ -202,14 +202,15 @@ static void on_events(struct coordinator *self, struct session *session, struct 
                       const Wire__Events *events)
 {
     for (size_t i = 0; i < events->n_events; i++) {
-        if (!job_node_takes_event(self->job, node, events->first + i)) {
+        const struct job_input *number =
+            JOB_INPUT(EVENT_NUMBER, .node = node, .id = events->first + i);
+        if (coordinator_step(self, number).answer != ANSWER_OK) {
             continue;
         }
         if (event_is_valid(events->events[i])) {
             uint64_t time_ms = MIN(events->events[i]->time_ms, events->now_ms);
-            self->job->event_age_ms = MIN(events->now_ms - time_ms, DURATION_MAX_MS);
-            intake_event(self, node, events->events[i]);
-            self->job->event_age_ms = 0;
+            intake_event(self, node, events->events[i],
+                         MIN(events->now_ms - time_ms, DURATION_MAX_MS));
         } else {
             record_drop(self, DROP_MALFORMED, 1);
         }
@@ -220,7 +221,7 @@ static void on_events(struct coordinator *self, struct session *session, struct 
 static void on_message(struct coordinator *self, struct session *session, struct node *node,
                        const Wire__Message *message)
 {
-    job_node_heard(self->job, node);
+    coordinator_step(self, JOB_INPUT(NODE_HEARD, .node = node));
     switch (message->body_case) {
     case WIRE__MESSAGE__BODY_PING:
         channel_send_empty(self->channel, &node->id, WIRE__MESSAGE__BODY_PING);
@@ -240,7 +241,7 @@ static void on_message(struct coordinator *self, struct session *session, struct
     case WIRE__MESSAGE__BODY_BYE:
         session->ended = true;
         if (!self->summary) {
-            job_node_left(self->job, node);
+            coordinator_step(self, JOB_INPUT(NODE_LEFT, .node = node));
         }
         break;
     default:
@@ -285,10 +286,10 @@ void session_receive(struct coordinator *self, const struct node_id *from,
 /* Closes the sessions of nodes that the policy has given up. */
 void sessions_sweep(struct coordinator *self)
 {
-    if (self->samples_owed == 0 && self->swept_at == self->job->nodes_removed) {
+    if (self->samples_owed == 0 && self->swept_at == self->job->cluster.nodes_removed) {
         return;
     }
-    self->swept_at = self->job->nodes_removed;
+    self->swept_at = self->job->cluster.nodes_removed;
     self->watchers.count = 0;
     struct session *session;
     struct session *next;

@@ -14,15 +14,15 @@ struct survey {
     size_t owed;
     struct evidence evidence;
     struct node_id client; /* all zeros if the policy asked */
-    uint64_t inquiry;
+    uint64_t collection;
     enum hang_kind kind;
 };
 
-static struct finding *judge(struct job *job, const struct survey *survey)
+static struct stack_diagnosis *judge(struct job *job, const struct survey *survey)
 {
     struct hang_diagnosis judged;
     hang_diagnose(&survey->evidence, survey->kind, &judged);
-    struct finding *finding = alloc(sizeof *finding);
+    struct stack_diagnosis *finding = alloc(sizeof *finding);
     ARRAY_EACH (named, judged.culprits) {
         const struct evidence_subject *subject = &survey->evidence.items[named->subject];
         const struct instance *instance = job_find(job, evidence_text(subject->instance));
@@ -36,7 +36,7 @@ static struct finding *judge(struct job *job, const struct survey *survey)
     TEXT_COPY(finding->category, judged.category);
     TEXT_COPY(finding->fingerprint, judged.fingerprint);
     TEXT_COPY(finding->location, judged.location);
-    finding->own_doing = judged.uneven_inputs;
+    finding->program_at_fault = judged.uneven_inputs;
     finding->stall = judged.stall;
     finding->summary = alloc_copy(evidence_text(judged.summary));
     FILE *details = open_memstream(&finding->details, &(size_t){0});
@@ -54,8 +54,9 @@ static void conclude(struct coordinator *self, struct survey *survey)
         char *stacks = hang_render_stacks(&survey->evidence);
         query_reply(self, &survey->client, true, stacks);
         free(stacks);
-    } else if (self->job->inquiry.id == survey->inquiry) {
-        job_examined(self->job, survey->inquiry, judge(self->job, survey));
+    } else if (self->job->collection.id == survey->collection) {
+        coordinator_step(
+            self, JOB_INPUT(STACKS, .id = survey->collection, .stacks = judge(self->job, survey)));
         evidence_free(&self->examined);
         evidence_merge(&self->examined, &survey->evidence);
     }
@@ -76,8 +77,8 @@ void survey_begin(struct coordinator *self, const struct action *action,
     *survey = (struct survey){.id = ++self->survey_count,
                               .deadline_ms = self->job->now_ms + STACKS_COORDINATOR_TIMEOUT_MS,
                               .client = client ? *client : (struct node_id){{0}},
-                              .inquiry = action->id,
-                              .kind = kinds[self->job->inquiry.kind]};
+                              .collection = action->id,
+                              .kind = kinds[self->job->collection.kind]};
     DL_APPEND(self->surveys, survey);
     Wire__Request request = WIRE__REQUEST__INIT;
     request.id = survey->id;
@@ -85,7 +86,7 @@ void survey_begin(struct coordinator *self, const struct action *action,
     for (const struct session *session = self->sessions; session; session = session->hh.next) {
         const struct node *node = job_find_node(self->job, &session->id);
         /* Under preload only, a node whose ranks have all died still has their counters. */
-        if (node && node->state != NODE_SUSPECT && (node->seat || !node->supervises)) {
+        if (node && node->state != NODE_SUSPECT && (node->slot || !node->supervises)) {
             survey->owed++;
             channel_send(self->channel, &session->id, WIRE_MESSAGE(COLLECT, collect, &request));
         }

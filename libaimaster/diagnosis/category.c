@@ -46,6 +46,16 @@ const char *category_name(enum category category)
     return categories[category].name;
 }
 
+enum category diagnosis_category(const struct diagnosis *diagnosis)
+{
+    for (size_t i = 0; i < CATEGORY_NONE; i++) {
+        if (strcmp(diagnosis->category, categories[i].name) == 0) {
+            return (enum category)i;
+        }
+    }
+    return CATEGORY_NONE;
+}
+
 const char *diagnosis_advice(const struct diagnosis *diagnosis)
 {
     if (strcmp(diagnosis->category, "unknown") == 0 && diagnosis->verdict != VERDICT_UNKNOWN) {

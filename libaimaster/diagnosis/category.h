@@ -20,3 +20,8 @@ enum category {
 };
 
 const char *category_name(enum category category);
+
+struct diagnosis;
+
+/* CATEGORY_NONE for a name that is not in this enum, as those of hangs are not. */
+enum category diagnosis_category(const struct diagnosis *diagnosis);

@@ -229,6 +229,7 @@ Wire__Diagnosis diagnosis_to_wire(const struct diagnosis *diagnosis)
 {
     Wire__Diagnosis wire = WIRE__DIAGNOSIS__INIT;
     wire.found = diagnosis->found;
+    wire.killed = diagnosis->killed;
     wire.verdict = diagnosis->verdict;
     wire.blame = diagnosis->blame;
     wire.rank = diagnosis->rank;
@@ -242,6 +243,7 @@ Wire__Diagnosis diagnosis_to_wire(const struct diagnosis *diagnosis)
 struct diagnosis diagnosis_from_wire(const Wire__Diagnosis *wire)
 {
     struct diagnosis diagnosis = {.found = wire->found,
+                                  .killed = wire->killed,
                                   .verdict = (enum verdict)wire->verdict,
                                   .blame = (enum blame)wire->blame,
                                   .rank = wire->rank < 0 ? -1 : wire->rank};

@@ -22,7 +22,7 @@
 #include "cli/options.h"
 #include "cli/values.h"
 #include "coordinator/monitor/monitor.h"
-#include "policy/job.h"
+#include "policy/step.h"
 #include "wire/address.h"
 
 #define START_WALL_MS UINT64_C(1741917600000)
@@ -44,6 +44,13 @@ static int slow_rank = -1;
 static int mute_rank = -1;
 static int blamed_rank;
 
+static struct job_output output;
+
+static struct job_reply give(const struct job_input *input)
+{
+    return job_step(job, job_last_time(job), input, &output);
+}
+
 static int rank_of(const struct instance *instance)
 {
     return (int)strtol(strchr(instance->name, '-') + 1, NULL, 10);
@@ -58,29 +65,30 @@ static void sample(struct instance *instance, bool stepping)
     stepping &= rank != mute_rank;
     uint64_t taken = stepping ? 10 : 0;
     uint64_t steps = instance->sample.steps + taken;
-    job_rank_sampled(instance, rank,
-                     &(struct rank){.step = instance->ranks.items[0].step + taken,
-                                    .steps = steps,
-                                    .step_us = 100000,
-                                    .outside_us = rank == slow_rank ? 80000 : 50000});
+    give(JOB_INPUT(RANK_SAMPLE, .instance = instance, .rank = rank,
+                   .rank_sample = &(struct rank){.step = instance->ranks.items[0].step + taken,
+                                                 .steps = steps,
+                                                 .step_us = 100000,
+                                                 .outside_us = rank == slow_rank ? 80000 : 50000}));
     uint64_t idle_ms = stepping ? 0 : job->now_ms - instance->progress_ms;
-    job_instance_sampled(job, instance,
-                         &(struct sample){.fresh = stepping,
-                                          .idle_ms = idle_ms,
-                                          .step_idle_ms = idle_ms,
-                                          .computing_idle_ms = idle_ms,
-                                          .steps = steps,
-                                          .cpu_ms = steps * (uint64_t)(180 + rank % 7 * 5),
-                                          .memory_bytes = (uint64_t)(9000 + rank % 5 * 300) << 20});
+    give(JOB_INPUT(SAMPLE, .instance = instance, .node = instance->node,
+                   .sample =
+                       &(struct sample){.fresh = stepping,
+                                        .idle_ms = idle_ms,
+                                        .step_idle_ms = idle_ms,
+                                        .computing_idle_ms = idle_ms,
+                                        .steps = steps,
+                                        .cpu_ms = steps * (uint64_t)(180 + rank % 7 * 5),
+                                        .memory_bytes = (uint64_t)(9000 + rank % 5 * 300) << 20}));
 }
 
 static void start(struct instance *instance)
 {
     uint64_t step = instance->ranks.count ? instance->ranks.items[0].step : 0;
-    job_instance_started(job, instance, 100);
-    job_rank_attached(job, instance, rank_of(instance), 100);
-    job_rank_sampled(instance, rank_of(instance),
-                     &(struct rank){.step = step - step % CHECKPOINT_STEPS});
+    give(JOB_INPUT(STARTED, .instance = instance, .pid = 100));
+    give(JOB_INPUT(RANK_ATTACHED, .instance = instance, .rank = rank_of(instance), .pid = 100));
+    give(JOB_INPUT(RANK_SAMPLE, .instance = instance, .rank = rank_of(instance),
+                   .rank_sample = &(struct rank){.step = step - step % CHECKPOINT_STEPS}));
 }
 
 static void examine(uint64_t id)
@@ -88,14 +96,14 @@ static void examine(uint64_t id)
     const struct instance *instance = job->instances.items[blamed_rank];
     struct culprit culprit = {.rank = blamed_rank, .attempt = instance->attempt};
     TEXT_COPY(culprit.instance, instance->name);
-    TEXT_COPY(culprit.node, instance->node);
-    struct finding *finding = alloc(sizeof *finding);
-    *finding =
-        (struct finding){.category = "stuck_rank",
-                         .summary = alloc_printf("%s has not entered all_reduce", instance->name),
-                         .details = alloc_copy("")};
+    TEXT_COPY(culprit.node, instance->node_name);
+    struct stack_diagnosis *finding = alloc(sizeof *finding);
+    *finding = (struct stack_diagnosis){
+        .category = "stuck_rank",
+        .summary = alloc_printf("%s has not entered all_reduce", instance->name),
+        .details = alloc_copy("")};
     ARRAY_PUSH(finding->culprits, culprit);
-    job_examined(job, id, finding);
+    give(JOB_INPUT(STACKS, .id = id, .stacks = finding));
 }
 
 static void obey(const struct action *action)
@@ -103,44 +111,43 @@ static void obey(const struct action *action)
     if (action->kind == ACTION_START) {
         start(action->instance);
     } else if (action->kind == ACTION_STOP) {
-        job_instance_gone(job, action->instance);
+        give(JOB_INPUT(GONE, .instance = action->instance));
     } else if (action->kind == ACTION_COLLECT) {
         examine(action->id);
     } else if (action->kind == ACTION_SAMPLE) {
         ARRAY_EACH (instance, job->instances) {
             sample(*instance, false);
         }
-        job_sampled(job, action->id);
+        give(JOB_INPUT(ALL_SAMPLED, .id = action->id));
     }
 }
 
 static void settle(void)
 {
-    for (size_t done = 0; done < job->actions.count;) {
-        size_t end = job->actions.count;
-        for (size_t i = done; i < end; i++) {
-            monitor_action(monitor, &job->actions.items[i]);
-        }
-        for (; done < end; done++) {
-            obey(&(struct action[]){job->actions.items[done]}[0]);
+    for (size_t done = 0, told = 0; done < output.actions.count || told < output.events.count;) {
+        monitor_take_events(monitor, output.events.items + told, output.events.count - told);
+        told = output.events.count;
+        for (size_t end = output.actions.count; done < end; done++) {
+            struct action action = output.actions.items[done]; /* obeying may move the list */
+            obey(&action);
         }
     }
-    job_clear_actions(job);
+    job_output_clear(&output);
     monitor_tick(monitor);
 }
 
 static void advance(uint64_t duration_ms)
 {
-    job->wall_ms += duration_ms;
-    job_tick(job, job->now_ms + duration_ms);
+    struct job_time time = {job->now_ms + duration_ms, job->wall_ms + duration_ms};
+    job_step(job, time, JOB_INPUT(TICK), &output);
 }
 
 static void pass(int seconds, bool stepping)
 {
     for (int second = 0; second < seconds; second++) {
         advance(SECONDS(1));
-        for (struct node *node = job->nodes; node; node = node->hh.next) {
-            job_node_heard(job, node);
+        for (struct node *node = job->cluster.nodes; node; node = node->hh.next) {
+            give(JOB_INPUT(NODE_HEARD, .node = node));
         }
         ARRAY_EACH (instance, job->instances) {
             sample(*instance, stepping);
@@ -169,10 +176,10 @@ static void join(struct topology *topology, int ranks)
     ARRAY_PUSH(topology->roles, (struct topology_role){"worker", ranks});
     for (int rank = 0; rank < topology->nodes; rank++) {
         char *name = alloc_printf("gpu-%04d", rank);
-        struct applicant applicant = {
+        struct join_request request = {
             .name = name, .logs = "", .job_id = "", .topology = topology, .rank = rank};
-        memcpy(applicant.id.bytes, &rank, sizeof rank);
-        add_gpus(job_join(job, &applicant, &(char *){NULL}));
+        memcpy(request.id.bytes, &rank, sizeof rank);
+        add_gpus(give(JOB_INPUT(JOIN, .join = &request)).node);
         free(name);
     }
     settle();
@@ -191,7 +198,7 @@ static void on_serving(evutil_socket_t fd, short what, void *serving)
         *(bool *)serving = read(fd, &(char){0}, 1) > 0;
     }
     job->now_ms += TICK_MS; /* with no tick of the policy, so that only the monitor is timed */
-    job->progress_ms += TICK_MS;
+    job->hang.progress_ms += TICK_MS;
     monitor_tick(monitor);
 }
 
@@ -230,7 +237,8 @@ static void act(char *word)
     } else if (strcmp(name, "blame") == 0) {
         blamed_rank = value;
     } else if (strcmp(name, "crash") == 0) {
-        job_instance_exited(job, job->instances.items[value], 1, &ecc);
+        give(JOB_INPUT(EXITED, .instance = job->instances.items[value], .exit_code = 1,
+                       .diagnosis = &ecc));
     } else if (strcmp(name, "say") == 0) {
         while (value-- > 0) {
             monitor_message(monitor, "worker-0", "saved a checkpoint");
@@ -240,8 +248,8 @@ static void act(char *word)
         monitor = monitor_new(&config);
     } else if (strcmp(name, "finish") == 0) {
         ARRAY_EACH (instance, job->instances) {
-            job_instance_exited(job, *instance, 0, NULL);
-            job_instance_gone(job, *instance);
+            give(JOB_INPUT(EXITED, .instance = *instance, .exit_code = 0, .diagnosis = NULL));
+            give(JOB_INPUT(GONE, .instance = *instance));
         }
     } else if (strcmp(name, "stall") == 0) {
         printf("stalled %s\n", config.options->address);
@@ -274,7 +282,7 @@ int main(int argc, char **argv)
     serving.address = address_text(&address);
     serving.per_rank_metrics = options.per_rank_metrics;
     run_dir.path = argv[1];
-    job = job_new(&options.rules, "");
+    job = job_new(&(struct job_config){.rules = &options.rules, .id = ""});
     job->wall_ms = START_WALL_MS - SECONDS(1);
     advance(SECONDS(1));
     frame.messages = json_array();

@@ -39,21 +39,38 @@ struct actor {
 struct sim {
     struct options options;
     struct job *job;
+    struct job_output output;
     struct actor actors[16];
     struct node *node; /* it hosts the coordinator, and so is never silent */
-    uint64_t tokens;
+    uint64_t attempt_ids;
     bool deaf;
     bool processes;
     bool exited;
     const char *culprit;
     const char *place;
-    bool own_doing;
+    bool program_at_fault;
     enum stall stall;
+    char *refusal; /* of the last request to restart */
     FILE *trace;
     char *text;
     size_t size;
     size_t taken;
 };
+
+static struct job_reply give(struct sim *sim, const struct job_input *input)
+{
+    return job_step(sim->job, job_last_time(sim->job), input, &sim->output);
+}
+
+static void tick(struct sim *sim, uint64_t now_ms)
+{
+    job_step(sim->job, (struct job_time){.now_ms = now_ms}, JOB_INPUT(TICK), &sim->output);
+}
+
+void sim_answer_samples(struct sim *sim)
+{
+    give(sim, JOB_INPUT(ALL_SAMPLED, .id = sim->job->collection.id));
+}
 
 static struct actor *actor_of(struct sim *sim, const struct instance *instance)
 {
@@ -82,23 +99,24 @@ static void send_sample(struct sim *sim, struct instance *instance)
     struct actor *actor = actor_of(sim, instance);
     uint64_t now_ms = sim->job->now_ms;
     ARRAY_EACH (rank, instance->ranks) {
-        job_rank_sampled(instance, rank->number,
-                         &(struct rank){.step = actor->steps,
-                                        .steps = actor->steps,
-                                        .step_us = 100000,
-                                        .outside_us = actor->conduct.outside_us});
+        give(sim,
+             JOB_INPUT(RANK_SAMPLE, .instance = instance, .rank = rank->number,
+                       .rank_sample = &(struct rank){.step = actor->steps,
+                                                     .steps = actor->steps,
+                                                     .step_us = 100000,
+                                                     .outside_us = actor->conduct.outside_us}));
     }
-    job_instance_sampled(
-        sim->job, instance,
-        &(struct sample){.fresh = actor->fresh,
-                         .idle_ms = now_ms - actor->conduct.latency_ms - actor->progress_ms,
-                         .step_idle_ms = now_ms - actor->step_ms,
-                         .computing_idle_ms = now_ms - actor->computing_ms,
-                         .steps = actor->steps,
-                         .interval_ms = actor->conduct.interval_ms,
-                         .section_ms = actor->conduct.section_ms,
-                         .serving = actor->conduct.serving,
-                         .finished = actor->conduct.finished});
+    give(sim, JOB_INPUT(SAMPLE, .instance = instance, .node = instance->node,
+                        .sample = &(struct sample){
+                            .fresh = actor->fresh,
+                            .idle_ms = now_ms - actor->conduct.latency_ms - actor->progress_ms,
+                            .step_idle_ms = now_ms - actor->step_ms,
+                            .computing_idle_ms = now_ms - actor->computing_ms,
+                            .steps = actor->steps,
+                            .interval_ms = actor->conduct.interval_ms,
+                            .section_ms = actor->conduct.section_ms,
+                            .serving = actor->conduct.serving,
+                            .finished = actor->conduct.finished}));
     actor->fresh = false;
 }
 
@@ -109,13 +127,13 @@ static void begin_actor(struct sim *sim, const struct instance *instance)
         (struct actor){.progress_ms = now_ms, .step_ms = now_ms, .gone_ms = NEVER};
 }
 
-static struct finding *find(struct sim *sim)
+static struct stack_diagnosis *find(struct sim *sim)
 {
-    struct finding *finding = alloc(sizeof *finding);
-    *finding = (struct finding){.summary = alloc_copy(""),
-                                .details = alloc_copy(""),
-                                .own_doing = sim->own_doing,
-                                .stall = sim->stall};
+    struct stack_diagnosis *finding = alloc(sizeof *finding);
+    *finding = (struct stack_diagnosis){.summary = alloc_copy(""),
+                                        .details = alloc_copy(""),
+                                        .program_at_fault = sim->program_at_fault,
+                                        .stall = sim->stall};
     if (sim->culprit) {
         struct culprit culprit = {.rank = -1};
         TEXT_COPY(culprit.instance, sim->culprit);
@@ -127,7 +145,8 @@ static struct finding *find(struct sim *sim)
 
 static void trace_incident(struct sim *sim, const struct incident *incident)
 {
-    static const char *const remedies[] = {"none", "restart_job", "restart_instance", "fail_job"};
+    static const char *const action_names[] = {"none", "restart_job", "restart_instance",
+                                               "fail_job"};
     fprintf(line(sim), "%s", incident_kind_name(incident->kind));
     ARRAY_EACH (culprit, incident->culprits) {
         fprintf(sim->trace, " %s", culprit->instance);
@@ -135,17 +154,20 @@ static void trace_incident(struct sim *sim, const struct incident *incident)
             fprintf(sim->trace, "/%d", culprit->rank);
         }
     }
-    fprintf(sim->trace, ": %s\n", remedies[incident->remedy]);
+    fprintf(sim->trace, ": %s\n", action_names[incident->action]);
 }
 
 static void end_processes(struct sim *sim, struct instance *instance)
 {
     actor_of(sim, instance)->gone_ms = NEVER;
     if (sim->job->supervised) {
-        job_instance_exited(sim->job, instance, 128 + SIGTERM, &KILLED);
-        job_instance_gone(sim->job, instance);
+        give(sim, JOB_INPUT(EXITED, .instance = instance, .exit_code = 128 + SIGTERM,
+                            .diagnosis = &KILLED));
+        give(sim, JOB_INPUT(GONE, .instance = instance));
     } else {
-        job_rank_ended(sim->job, instance, instance->ranks.items[0].number, -1, &KILLED);
+        give(sim,
+             JOB_INPUT(RANK_ENDED, .instance = instance, .rank = instance->ranks.items[0].number,
+                       .exit_code = -1, .diagnosis = &KILLED));
     }
 }
 
@@ -176,7 +198,7 @@ static void obey(struct sim *sim, struct action action)
         }
         begin_actor(sim, action.instance);
         if (!sim->deaf) {
-            job_instance_started(job, action.instance, 100);
+            give(sim, JOB_INPUT(STARTED, .instance = action.instance, .pid = 100));
         }
         break;
     case ACTION_STOP:
@@ -187,28 +209,37 @@ static void obey(struct sim *sim, struct action action)
             ARRAY_EACH (instance, job->instances) {
                 send_sample(sim, *instance);
             }
-            job_sampled(job, action.id);
+            give(sim, JOB_INPUT(ALL_SAMPLED, .id = action.id));
         }
         break;
     case ACTION_COLLECT:
         if (!sim->deaf) {
-            job_examined(job, action.id, find(sim));
+            give(sim, JOB_INPUT(STACKS, .id = action.id, .stacks = find(sim)));
         }
         break;
-    case ACTION_INCIDENT:
+    case ACTION_SAVE_INCIDENT:
         trace_incident(sim, &job->incidents.items[action.id]);
-        break;
-    case ACTION_NOTICE:
-        fprintf(line(sim), "%.*s\n", (int)strcspn(action.text, ",;"), action.text);
         break;
     case ACTION_PING:
     case ACTION_CHECK:
     case ACTION_DISMISS:
         break;
     case ACTION_FINISH:
-        fprintf(line(sim), "%s %d\n", statuses[job->status], job->exit_code);
+        fprintf(line(sim), "%s %d\n", statuses[job_status(job)], job->end.exit_code);
         break;
     }
+}
+
+/* Traces the events that have a text, from `first` on. Returns where to go on. */
+static size_t trace_texts(struct sim *sim, size_t first)
+{
+    for (size_t i = first; i < sim->output.events.count; i++) {
+        const char *text = sim->output.events.items[i].text;
+        if (text) {
+            fprintf(line(sim), "%.*s\n", (int)strcspn(text, ",;"), text);
+        }
+    }
+    return sim->output.events.count;
 }
 
 /* Until nothing more happens at this instant. */
@@ -216,14 +247,17 @@ static void settle(struct sim *sim)
 {
     struct job *job = sim->job;
     for (bool busy = true; busy;) {
-        job_tick(job, job->now_ms);
-        for (size_t i = 0; i < job->actions.count; i++) {
-            obey(sim, job->actions.items[i]);
+        tick(sim, job->now_ms);
+        size_t traced = trace_texts(sim, 0);
+        for (size_t i = 0; i < sim->output.actions.count; i++) {
+            obey(sim, sim->output.actions.items[i]);
+            traced = trace_texts(sim, traced);
         }
-        busy = job->actions.count > 0;
-        job_clear_actions(job);
+        busy = sim->output.actions.count > 0;
+        job_output_clear(&sim->output);
         ARRAY_EACH (instance, job->instances) {
-            if (job->actions.count == 0 && actor_of(sim, *instance)->gone_ms <= job->now_ms) {
+            if (sim->output.actions.count == 0 &&
+                actor_of(sim, *instance)->gone_ms <= job->now_ms) {
                 end_processes(sim, *instance);
                 busy = true;
             }
@@ -241,22 +275,20 @@ struct sim *sim_start_preload(const char *flags)
     struct sim *sim = alloc(sizeof *sim);
     cr_assert(options_parse(&sim->options, COMMAND_RUN, (char *[]){NULL}, flags), "%s",
               sim->options.error);
-    sim->job = job_new(&sim->options.rules, NULL);
+    sim->job = job_new(&(struct job_config){.rules = &sim->options.rules});
     sim->stall = STALL_CERTAIN;
     sim->trace = open_memstream(&sim->text, &sim->size);
-    job_tick(sim->job, START_MS);
+    tick(sim, START_MS);
     return sim;
 }
 
 static void join(struct sim *sim, const struct topology *topology)
 {
-    char *reason;
-    sim->node = job_join(
-        sim->job,
-        &(struct applicant){
-            .name = "node-a", .logs = "", .job_id = "", .topology = topology, .hosts = true},
-        &reason);
-    cr_assert_not_null(sim->node, "%s", reason);
+    struct join_request request = {
+        .name = "node-a", .logs = "", .job_id = "", .topology = topology, .runs_coordinator = true};
+    struct job_reply reply = give(sim, JOB_INPUT(JOIN, .join = &request));
+    cr_assert_eq(reply.answer, ANSWER_OK, "%s", reply.reason);
+    sim->node = reply.node;
 }
 
 struct sim *sim_start(const char *roles_text, const char *flags)
@@ -281,9 +313,11 @@ struct sim *sim_start(const char *roles_text, const char *flags)
 void sim_free(struct sim *sim)
 {
     job_free(sim->job);
+    job_output_free(&sim->output);
     options_free(&sim->options);
     fclose(sim->trace);
     free(sim->text);
+    free(sim->refusal);
     free(sim);
 }
 
@@ -315,7 +349,7 @@ void sim_run_for(struct sim *sim, uint64_t duration_ms)
     for (uint64_t end_ms = job->now_ms + duration_ms; job->now_ms < end_ms;) {
         uint64_t beat_ms = (job->now_ms / BEAT_MS + 1) * BEAT_MS;
         uint64_t due_ms = job_is_done(job) ? NEVER : job_deadline(job);
-        job_tick(job, due_ms < beat_ms ? due_ms : beat_ms);
+        tick(sim, due_ms < beat_ms ? due_ms : beat_ms);
         ARRAY_EACH (instance, job->instances) {
             if (job->now_ms == beat_ms) {
                 act(sim, *instance, actor_of(sim, *instance)->conduct);
@@ -355,10 +389,13 @@ void sim_exit(struct sim *sim, const char *name, int exit_code, const struct dia
 {
     struct instance *instance = named(sim, name);
     if (sim->job->supervised) {
-        job_instance_exited(sim->job, instance, exit_code, error);
-        job_instance_gone(sim->job, instance);
+        give(sim,
+             JOB_INPUT(EXITED, .instance = instance, .exit_code = exit_code, .diagnosis = error));
+        give(sim, JOB_INPUT(GONE, .instance = instance));
     } else {
-        job_rank_ended(sim->job, instance, instance->ranks.items[0].number, exit_code, error);
+        give(sim,
+             JOB_INPUT(RANK_ENDED, .instance = instance, .rank = instance->ranks.items[0].number,
+                       .exit_code = exit_code, .diagnosis = error));
     }
     settle(sim);
     actor_of(sim, instance)->gone_ms = NEVER;
@@ -366,53 +403,55 @@ void sim_exit(struct sim *sim, const char *name, int exit_code, const struct dia
 
 void sim_rank_attach(struct sim *sim, const char *name, int rank)
 {
-    job_rank_attached(sim->job, named(sim, name), rank, 200 + rank);
+    give(sim,
+         JOB_INPUT(RANK_ATTACHED, .instance = named(sim, name), .rank = rank, .pid = 200 + rank));
     settle(sim);
 }
 
 void sim_rank_raise(struct sim *sim, const char *name, int rank, const struct diagnosis *error)
 {
-    job_rank_raised(sim->job, named(sim, name), rank, error);
+    give(sim,
+         JOB_INPUT(RANK_RAISED, .instance = named(sim, name), .rank = rank, .diagnosis = error));
     settle(sim);
 }
 
 void sim_rank_end(struct sim *sim, const char *name, int rank, int exit_code,
                   const struct diagnosis *error)
 {
-    job_rank_ended(sim->job, named(sim, name), rank, exit_code, error);
+    give(sim, JOB_INPUT(RANK_ENDED, .instance = named(sim, name), .rank = rank,
+                        .exit_code = exit_code, .diagnosis = error));
     settle(sim);
 }
 
-enum admission sim_attach(struct sim *sim, int rank, int world_size, enum retries retries)
+enum job_answer sim_attach(struct sim *sim, int rank, int world_size, enum retries retries)
 {
     if (!sim->node) {
         join(sim, NULL);
     }
-    struct guest guest = {.role = "worker",
-                          .index = rank,
-                          .rank = rank,
-                          .pid = 200,
-                          .token = ++sim->tokens,
-                          .trainers = (size_t)world_size,
-                          .retries = retries,
-                          .host = sim->node};
-    char *reason = NULL;
-    enum admission admission = job_admit(sim->job, &guest, &reason);
-    if (admission == GUEST_ADMITTED) {
+    struct external_rank external_rank = {.role = "worker",
+                                          .index = rank,
+                                          .rank = rank,
+                                          .pid = 200,
+                                          .attempt_id = ++sim->attempt_ids,
+                                          .trainers = (size_t)world_size,
+                                          .retries = retries,
+                                          .node = sim->node};
+    struct job_reply reply = give(sim, JOB_INPUT(EXTERNAL_RANK, .external = &external_rank));
+    if (reply.answer == ANSWER_OK) {
         char name[32];
         snprintf(name, sizeof name, "worker-%d", rank);
         begin_actor(sim, named(sim, name));
     }
-    free(reason);
+    free(reply.reason);
     settle(sim);
-    return admission;
+    return reply.answer;
 }
 
-void sim_evidence(struct sim *sim, const char *culprit, const char *place, bool own_doing)
+void sim_evidence(struct sim *sim, const char *culprit, const char *place, bool program_at_fault)
 {
     sim->culprit = culprit;
     sim->place = place;
-    sim->own_doing = own_doing;
+    sim->program_at_fault = program_at_fault;
 }
 
 void sim_stall(struct sim *sim, enum stall stall)
@@ -427,22 +466,24 @@ void sim_deafen(struct sim *sim, bool deaf)
 
 void sim_lose_node(struct sim *sim)
 {
-    job_node_left(sim->job, sim->node);
+    give(sim, JOB_INPUT(NODE_LEFT, .node = sim->node));
     sim->node = NULL;
     settle(sim);
 }
 
 void sim_stop(struct sim *sim, int signal)
 {
-    job_request_stop(sim->job, signal, "asked to");
+    give(sim, JOB_INPUT(STOP_REQUESTED, .signal = signal, .text = "asked to"));
     settle(sim);
 }
 
 const char *sim_restart(struct sim *sim, const char *name)
 {
-    const char *why_not = job_request_restart(sim->job, name ? named(sim, name) : NULL);
+    free(sim->refusal);
+    sim->refusal =
+        give(sim, JOB_INPUT(RESTART_REQUESTED, .instance = name ? named(sim, name) : NULL)).reason;
     settle(sim);
-    return why_not;
+    return sim->refusal;
 }
 
 void sim_trace_processes(struct sim *sim)

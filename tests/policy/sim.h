@@ -4,7 +4,7 @@
 
 #include <criterion/criterion.h>
 
-#include "policy/job.h"
+#include "policy/step.h"
 
 struct sim;
 
@@ -52,16 +52,17 @@ void sim_rank_end(struct sim *sim, const char *name, int rank, int exit_code,
                   const struct diagnosis *error);
 
 /* Preload only. The rank becomes worker-RANK. */
-enum admission sim_attach(struct sim *sim, int rank, int world_size, enum retries retries);
+enum job_answer sim_attach(struct sim *sim, int rank, int world_size, enum retries retries);
 
 /* Whom the stacks and counters will name from now on; NULL for nobody. */
-void sim_evidence(struct sim *sim, const char *culprit, const char *place, bool own_doing);
+void sim_evidence(struct sim *sim, const char *culprit, const char *place, bool program_at_fault);
 
 /* What they will say of a silence from now on. At first, that it is a certain stall. */
 void sim_stall(struct sim *sim, enum stall stall);
 
 /* Agents stop answering. */
 void sim_deafen(struct sim *sim, bool deaf);
+void sim_answer_samples(struct sim *sim); /* even so, and with none that is new */
 void sim_lose_node(struct sim *sim);
 void sim_stop(struct sim *sim, int signal);
 const char *sim_restart(struct sim *sim, const char *name);
@@ -79,4 +80,4 @@ const char *sim_take_trace(struct sim *sim);
     } while (0)
 
 #define expect_reason(sim, text)                                                                   \
-    cr_assert(strstr(sim_job(sim)->reason, text), "the reason is: %s", sim_job(sim)->reason)
+    cr_assert(strstr(sim_job(sim)->end.reason, text), "the reason is: %s", sim_job(sim)->end.reason)

@@ -12,7 +12,7 @@ Test(async, a_worker_restarts_alone_even_with_job_restart_off)
     expect_trace(sim, "0.0 failure worker-1: restart_instance\n"
                       "0.0 stop worker-1 TERM 1\n"
                       "0.0 start worker-1 #1\n");
-    cr_assert_eq(sim_job(sim)->restarts, 0);
+    cr_assert_eq(sim_job(sim)->restart.count, 0);
     sim_free(sim);
 }
 
@@ -24,15 +24,16 @@ Test(async, so_does_an_evaluator)
     sim_free(sim);
 }
 
-static enum remedy remedy_for(const char *role, const char *flags, const struct diagnosis *error)
+static enum incident_action remedy_for(const char *role, const char *flags,
+                                       const struct diagnosis *error)
 {
     char *topology = alloc_printf("%s=1 worker=1", role);
     struct sim *sim = sim_start(topology, flags);
     sim_exit(sim, sim_job(sim)->instances.items[0]->name, 1, error);
-    enum remedy remedy = sim_job(sim)->incidents.items[0].remedy;
+    enum incident_action action = sim_job(sim)->incidents.items[0].action;
     sim_free(sim);
     free(topology);
-    return remedy;
+    return action;
 }
 
 Test(async, the_roles_that_others_need_fail_as_in_sync)
@@ -41,9 +42,9 @@ Test(async, the_roles_that_others_need_fail_as_in_sync)
                                             "server", "scheduler", "pserver"};
     for (size_t i = 0; i < COUNT_OF(essential); i++) {
         const char *on = ASYNC "--enable-job-restart --max-tolerated-failure-rate=1";
-        cr_assert_eq(remedy_for(essential[i], on, &ECC), REMEDY_RESTART_JOB);
-        cr_assert_eq(remedy_for(essential[i], on, &BUG), REMEDY_FAIL_JOB);
-        cr_assert_eq(remedy_for(essential[i], ASYNC, &ECC), REMEDY_FAIL_JOB);
+        cr_assert_eq(remedy_for(essential[i], on, &ECC), INCIDENT_RESTART_JOB);
+        cr_assert_eq(remedy_for(essential[i], on, &BUG), INCIDENT_FAIL_JOB);
+        cr_assert_eq(remedy_for(essential[i], ASYNC, &ECC), INCIDENT_FAIL_JOB);
     }
 }
 

@@ -30,15 +30,15 @@ Test(failure, a_restart_stops_all_and_starts_them_once_every_tree_is_gone)
     BEHAVE(sim, "worker-0", .dying_ms = SECONDS(2));
     sim_trace_processes(sim);
     sim_exit(sim, "worker-1", 1, &ECC);
-    cr_assert_eq(sim_job(sim)->status, JOB_RESTARTING);
+    cr_assert_eq(job_status(sim_job(sim)), JOB_RESTARTING);
     sim_run_for(sim, SECONDS(5));
     expect_trace(sim, "0.0 failure worker-1: restart_job\n"
                       "0.0 stop worker-0 TERM 3\n"
                       "0.0 stop worker-1 TERM 3\n"
                       "2.0 start worker-0 #1\n"
                       "2.0 start worker-1 #1\n");
-    cr_assert_eq(sim_job(sim)->status, JOB_RUNNING);
-    cr_assert_eq(sim_job(sim)->restarts, 1);
+    cr_assert_eq(job_status(sim_job(sim)), JOB_RUNNING);
+    cr_assert_eq(sim_job(sim)->restart.count, 1);
     sim_free(sim);
 }
 
@@ -137,12 +137,12 @@ Test(failure, the_same_error_is_allowed_ten_times_by_default)
 {
     struct sim *sim = sim_start("worker=1", RESTART "--max-num-of-job-restart=99");
     for (int i = 0; i < 11; i++) {
-        cr_assert_eq(sim_job(sim)->status, JOB_RUNNING);
+        cr_assert_eq(job_status(sim_job(sim)), JOB_RUNNING);
         sim_step(sim, "*");
         sim_exit(sim, "worker-0", 1, &ECC);
     }
-    cr_assert_eq(sim_job(sim)->status, JOB_FAILED);
-    cr_assert_eq(sim_job(sim)->restarts, 10);
+    cr_assert_eq(job_status(sim_job(sim)), JOB_FAILED);
+    cr_assert_eq(sim_job(sim)->restart.count, 10);
     sim_free(sim);
 }
 

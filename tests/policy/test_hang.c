@@ -150,8 +150,8 @@ Test(hang, progress_while_the_stacks_are_taken_calls_it_off)
     struct sim *sim = sim_start("worker=1", HANGS);
     sim_deafen(sim, true);
     sim_run_for(sim, SECONDS(20));
-    job_sampled(sim_job(sim), sim_job(sim)->inquiry.id);
-    cr_assert_eq(sim_job(sim)->inquiry.phase, INQUIRY_COLLECTING);
+    sim_answer_samples(sim);
+    cr_assert_eq(sim_job(sim)->collection.phase, COLLECTION_STACKS);
     sim_run_for(sim, SECONDS(1));
     sim_deafen(sim, false);
     BEHAVE(sim, "*", .stepping = true);
@@ -403,7 +403,7 @@ Test(learned, a_hang_that_recurs_in_one_place_gets_longer_and_the_ceiling_before
     cr_assert_eq(seconds_to_hang(sim, 21), 20);
     cr_assert_eq(seconds_to_hang(sim, 22), 80);
     cr_assert_eq(seconds_to_hang(sim, 23), 1800);
-    cr_assert_eq(sim_job(sim)->outcome, JOB_FAILED);
+    cr_assert_eq(sim_job(sim)->end.outcome, JOB_FAILED);
     sim_free(sim);
 }
 
@@ -426,7 +426,7 @@ Test(learned, a_deadlock_that_recurs_gets_longer_too)
     cr_assert_eq(seconds_to_hang(sim, 20), 120);
     cr_assert_eq(seconds_to_hang(sim, 20), 480);
     cr_assert_eq(seconds_to_hang(sim, 20), 1920);
-    cr_assert_eq(sim_job(sim)->outcome, JOB_FAILED);
+    cr_assert_eq(sim_job(sim)->end.outcome, JOB_FAILED);
     sim_free(sim);
 }
 

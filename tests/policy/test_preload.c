@@ -7,7 +7,7 @@
 static void launch(struct sim *sim, int ranks, enum retries retries)
 {
     for (int rank = 0; rank < ranks; rank++) {
-        cr_assert_eq(sim_attach(sim, rank, ranks, retries), GUEST_ADMITTED);
+        cr_assert_eq(sim_attach(sim, rank, ranks, retries), ANSWER_OK);
     }
 }
 
@@ -47,10 +47,10 @@ Test(preload, to_restart_is_to_kill_the_ranks_and_wait_for_the_launcher)
     expect_trace(sim, "20.0 hang: restart_job\n"
                       "20.0 stop worker-0 KILL 1\n"
                       "20.0 stop worker-1 KILL 1\n");
-    cr_assert_eq(sim_job(sim)->status, JOB_RESTARTING);
+    cr_assert_eq(job_status(sim_job(sim)), JOB_RESTARTING);
     launch(sim, 2, RETRIES_LEFT);
-    cr_assert_eq(sim_job(sim)->status, JOB_RUNNING);
-    cr_assert_eq(sim_job(sim)->restarts, 1);
+    cr_assert_eq(job_status(sim_job(sim)), JOB_RUNNING);
+    cr_assert_eq(sim_job(sim)->restart.count, 1);
     cr_assert_eq(job_find(sim_job(sim), "worker-1")->attempt, 1);
     sim_free(sim);
 }
@@ -76,7 +76,7 @@ Test(preload, past_a_limit_ranks_that_attach_are_ended)
     launch(sim, 2, RETRIES_LEFT);
     sim_exit(sim, "worker-0", 4, &ECC);
     sim_run_for(sim, SECONDS(100));
-    cr_assert_eq(sim_attach(sim, 0, 2, RETRIES_SPENT), GUEST_ENDED);
+    cr_assert_eq(sim_attach(sim, 0, 2, RETRIES_SPENT), ANSWER_KILL);
     sim_run_for(sim, SECONDS(4));
     expect_trace(sim, "0.0 failure worker-1/1: restart_job\n"
                       "0.0 failure worker-0/0: fail_job\n"
@@ -111,7 +111,7 @@ Test(preload, with_job_restart_off_a_failure_is_only_recorded_and_the_launcher_m
     expect_trace(sim, "0.0 failure worker-1/1: none\n"
                       "60.0 Succeeded 0\n"
                       "60.0 exit\n");
-    cr_assert_eq(sim_job(sim)->restarts, 1);
+    cr_assert_eq(sim_job(sim)->restart.count, 1);
     sim_free(sim);
 }
 
@@ -124,7 +124,7 @@ Test(preload, a_survivor_that_exits_0_on_the_launchers_sigterm_is_expected_back)
     sim_attach(sim, 1, 2, RETRIES_LEFT);
     sim_exit(sim, "worker-1", 0, NULL);
     expect_trace(sim, "0.0 failure worker-1/1: none\n");
-    cr_assert_eq(sim_job(sim)->restarts, 1);
+    cr_assert_eq(sim_job(sim)->restart.count, 1);
     sim_free(sim);
 }
 
@@ -162,7 +162,7 @@ Test(preload, a_rank_that_attaches_late_to_a_failed_launch_costs_no_second_resta
     sim_run_for(sim, SECONDS(5));
     launch(sim, 2, RETRIES_LEFT);
     expect_trace(sim, "0.0 failure worker-0/0: restart_job\n");
-    cr_assert_eq(sim_job(sim)->status, JOB_RUNNING);
+    cr_assert_eq(job_status(sim_job(sim)), JOB_RUNNING);
     sim_free(sim);
 }
 
@@ -227,7 +227,7 @@ Test(preload, a_second_process_with_the_same_rank_is_refused_and_harms_nobody)
 {
     struct sim *sim = sim_start_preload(RESTART);
     launch(sim, 1, RETRIES_UNKNOWN);
-    cr_assert_eq(sim_attach(sim, 0, 1, RETRIES_UNKNOWN), GUEST_REFUSED);
+    cr_assert_eq(sim_attach(sim, 0, 1, RETRIES_UNKNOWN), ANSWER_REFUSED);
     expect_trace(sim, "");
     sim_free(sim);
 }
@@ -235,7 +235,7 @@ Test(preload, a_second_process_with_the_same_rank_is_refused_and_harms_nobody)
 Test(preload, a_stranger_is_refused_by_a_supervised_job)
 {
     struct sim *sim = sim_start("worker=1", "");
-    cr_assert_eq(sim_attach(sim, 0, 1, RETRIES_UNKNOWN), GUEST_REFUSED);
+    cr_assert_eq(sim_attach(sim, 0, 1, RETRIES_UNKNOWN), ANSWER_REFUSED);
     sim_free(sim);
 }
 
@@ -246,6 +246,6 @@ Test(preload, a_lost_node_is_one_retryable_fault)
     sim_lose_node(sim);
     launch(sim, 2, RETRIES_LEFT);
     expect_trace(sim, "0.0 node_lost worker-0/0 worker-1/1: restart_job\n");
-    cr_assert_eq(sim_job(sim)->status, JOB_RUNNING);
+    cr_assert_eq(job_status(sim_job(sim)), JOB_RUNNING);
     sim_free(sim);
 }

@@ -82,8 +82,8 @@ static void play(unsigned first_seed, bool supervised)
     }
     const char *trace = sim_take_trace(sim);
     cr_assert(job_is_done(job), "seed %u never ends:\n%s", first_seed, trace);
-    cr_assert_eq(job->present, 0, "seed %u leaves processes:\n%s", first_seed, trace);
-    cr_assert_leq(job->charged_restarts, job->rules->job_restart ? 6 : 0, "seed %u", first_seed);
+    cr_assert_eq(job->counts.present, 0, "seed %u leaves processes:\n%s", first_seed, trace);
+    cr_assert_leq(job->restart.charged, job->rules->job_restart ? 6 : 0, "seed %u", first_seed);
     sim_free(sim);
 }
 

@@ -89,7 +89,7 @@ Test(restart, a_request_gets_the_full_grace_and_costs_no_limit)
                       "0.0 stop worker-0 TERM 30\n"
                       "0.0 start worker-0 #1\n");
     sim_exit(sim, "worker-0", 1, &ECC);
-    cr_assert_eq(sim_job(sim)->incidents.items[0].remedy, REMEDY_RESTART_JOB);
+    cr_assert_eq(sim_job(sim)->incidents.items[0].action, INCIDENT_RESTART_JOB);
     sim_free(sim);
 }
 
@@ -100,7 +100,7 @@ Test(restart, the_time_to_save_is_not_counted_as_lateness)
     cr_assert_null(sim_restart(sim, NULL));
     sim_run_for(sim, SECONDS(60));
     expect_trace(sim, "0.0 restarting the job on request\n");
-    cr_assert_eq(sim_job(sim)->status, JOB_RUNNING);
+    cr_assert_eq(job_status(sim_job(sim)), JOB_RUNNING);
     sim_free(sim);
 }
 

@@ -1,6 +1,6 @@
 /* Ranks that hold a job back. Steps take 100 ms. */
 
-#include "policy/snapshot.h"
+#include "policy/snapshot/snapshot.h"
 #include "sim.h"
 
 static struct sim *start_training(const char *flags)
@@ -34,8 +34,8 @@ Test(straggler, the_journal_keeps_what_it_takes_to_clear_it)
     BEHAVE(sim, "worker-2", .stepping = true, .outside_us = 90000);
     sim_run_for(sim, SECONDS(100));
     struct bytes bytes = snapshot_of_job(sim_job(sim));
-    struct job *resumed = job_new(sim_job(sim)->rules, NULL);
-    cr_assert(snapshot_restore_job(resumed, bytes, &sim_job(sim)->nodes->id));
+    struct job *resumed = job_new(&(struct job_config){.rules = sim_job(sim)->rules});
+    cr_assert(snapshot_restore_job(resumed, bytes, &sim_job(sim)->cluster.nodes->id));
     cr_assert_eq(job_find(resumed, "worker-2")->ranks.items->slow_rounds, 10);
     job_free(resumed);
     free(bytes.data);

@@ -22,53 +22,53 @@ static void audit_instances(const struct job *job)
         busy += trains && instance->state <= INSTANCE_DEAD;
         done +=
             trains && (instance->state == INSTANCE_SUCCEEDED || instance->state == INSTANCE_FAILED);
-        if ((instance->present && !instance->host) ||
-            (instance->seat && instance->host != instance->seat->node)) {
+        if ((instance->present && !instance->node) ||
+            (instance->slot && instance->node != instance->slot->node)) {
             world_fail("counts: %s has the wrong host, or none", instance->name);
         }
     }
     for (int state = 0; state < INSTANCE_STATES; state++) {
-        expect("count[]", job->count[state], count[state]);
+        expect("count[]", job->counts.in[state], count[state]);
     }
-    expect("present", job->present, present);
-    expect("trainers_busy", job->trainers_busy, busy);
-    expect("trainers_done", job->trainers_done, done);
+    expect("present", job->counts.present, present);
+    expect("trainers_busy", job->counts.trainers_busy, busy);
+    expect("trainers_done", job->counts.trainers_done, done);
 }
 
-static void audit_seats(const struct job *job)
+static void audit_slots(const struct job *job)
 {
     size_t unready = 0;
     size_t leaving = 0;
-    ARRAY_EACH (seat, job->seats) {
-        const struct node *node = seat->node;
-        unready +=
-            !node || node->state != NODE_ALIVE || node->strays || node->check != CHECK_PASSED;
+    ARRAY_EACH (slot, job->cluster.slots) {
+        const struct node *node = slot->node;
+        unready += !node || node->state != NODE_ALIVE || node->has_stale_attempts ||
+                   node->check != CHECK_PASSED;
         leaving += node && node->state == NODE_LEAVING;
-        if (node && node->seat != seat) {
-            world_fail("counts: seat %d and %s disagree", seat->rank, node->name);
+        if (node && node->slot != slot) {
+            world_fail("counts: seat %d and %s disagree", slot->rank, node->name);
         }
     }
-    expect("seats_unready", job->seats_unready, unready);
-    expect("seats_leaving", job->seats_leaving, leaving);
+    expect("seats_unready", job->cluster.slots_unready, unready);
+    expect("seats_leaving", job->cluster.slots_leaving, leaving);
 }
 
 static void audit_nodes(const struct job *job)
 {
-    size_t benched = 0;
-    for (const struct node *node = job->nodes; node; node = node->hh.next) {
+    size_t spares = 0;
+    for (const struct node *node = job->cluster.nodes; node; node = node->hh.next) {
         size_t present = 0;
         ARRAY_EACH (instance, job->instances) {
-            present += (*instance)->present && (*instance)->host == node;
+            present += (*instance)->present && (*instance)->node == node;
         }
         expect("a node's present", node->present, present);
-        benched += node->supervises && !node->seat;
+        spares += node->supervises && !node->slot;
     }
-    expect("the bench", job->bench.count, benched);
+    expect("the bench", job->cluster.spares.count, spares);
 }
 
 void audit_counts(const struct job *job)
 {
     audit_instances(job);
-    audit_seats(job);
+    audit_slots(job);
     audit_nodes(job);
 }

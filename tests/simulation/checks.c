@@ -76,15 +76,15 @@ static void check_timeout_is_fair(const struct job *job)
         const struct machine *machine = *item;
         const struct node *node = job_find_node(world.headquarters.self->job, &machine->config.id);
         bool calm = machine->up && world.now_ms - machine->undisturbed_ms >= RECOVERY_MS;
-        if (node && (node->seat || node->hosts) && !calm) {
+        if (node && (node->slot || node->runs_coordinator) && !calm) {
             return;
         }
         at_hand += calm && !machine->broken && !machine->agent.shutdown.signal &&
                    (machine->pod < world.scenario->nodes || ledger->starts[0] > 0);
     }
     if (at_hand >= world.scenario->nodes && at_hand > 0 &&
-        strstr(job->reason, "--job-restart-timeout")) {
-        world_fail("stuck: with %d nodes at hand: %s", at_hand, job->reason);
+        strstr(job->end.reason, "--job-restart-timeout")) {
+        world_fail("stuck: with %d nodes at hand: %s", at_hand, job->end.reason);
     }
 }
 
@@ -93,15 +93,15 @@ static void note_status(const struct job *job)
     if (ledger->status >= JOB_SUCCEEDED && world.end_ms != NEVER) {
         return;
     }
-    if (job->outcome == JOB_FAILED && ledger->outcome != JOB_FAILED && !ledger->amnesia) {
+    if (job->end.outcome == JOB_FAILED && ledger->outcome != JOB_FAILED && !ledger->amnesia) {
         check_timeout_is_fair(job);
     }
-    if (job->status != ledger->status && job->status >= JOB_SUCCEEDED) {
-        world_tell(DETAIL_STORY, "%s%s%s", job_status_name(job->status), *job->reason ? ": " : "",
-                   job->reason);
+    if (job_status(job) != ledger->status && job_has_ended(job)) {
+        world_tell(DETAIL_STORY, "%s%s%s", job_status_name(job_status(job)),
+                   *job->end.reason ? ": " : "", job->end.reason);
     }
-    ledger->status = job->status;
-    ledger->outcome = job->outcome;
+    ledger->status = job_status(job);
+    ledger->outcome = job->end.outcome;
 }
 
 void check_event(void)
@@ -173,7 +173,8 @@ static const char *culprit_of(const struct incident *incident)
 
 static bool restarts(const struct incident *incident)
 {
-    return incident->remedy == REMEDY_RESTART_JOB || incident->remedy == REMEDY_RESTART_INSTANCE;
+    return incident->action == INCIDENT_RESTART_JOB ||
+           incident->action == INCIDENT_RESTART_INSTANCE;
 }
 
 /* Counts the restarts up to `last`, by the incidents alone. */
@@ -188,8 +189,8 @@ static void check_limits(const struct job *job, const struct incident *last)
             continue;
         }
         bool same = strcmp(culprit_of(incident), culprit_of(last)) == 0;
-        of_job += incident->remedy == REMEDY_RESTART_JOB;
-        of_instance += same && incident->remedy == REMEDY_RESTART_INSTANCE;
+        of_job += incident->action == INCIDENT_RESTART_JOB;
+        of_instance += same && incident->action == INCIDENT_RESTART_INSTANCE;
         for_error += same && restarts(incident) &&
                      strcmp(incident->diagnosis.fingerprint, last->diagnosis.fingerprint) == 0;
     }

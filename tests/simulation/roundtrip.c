@@ -79,7 +79,7 @@ static bool same_node(const struct node *one, const struct node *other)
     return one && other ? memcmp(&one->id, &other->id, sizeof one->id) == 0 : one == other;
 }
 
-static bool same_seat(const struct seat *one, const struct seat *other)
+static bool same_slot(const struct slot *one, const struct slot *other)
 {
     return one && other ? one->rank == other->rank : one == other;
 }
@@ -92,11 +92,11 @@ static void compare_instances(struct instance one, struct instance other)
     SAME_COUNT(ranks);
     compare_faults(one.fault, other.fault);
     SKIP(fault);
-    SAME_TEXT(node);
-    expect("host", same_node(one.host, other.host));
-    SKIP(host);
-    expect("seat", same_seat(one.seat, other.seat));
-    SKIP(seat);
+    SAME_TEXT(node_name);
+    expect("node", same_node(one.node, other.node));
+    SKIP(node);
+    expect("slot", same_slot(one.slot, other.slot));
+    SKIP(slot);
     SKIP(hh);
     /* The next heartbeat has these, or shows that an order must be sent again. */
     expect("sample.steps", one.sample.steps == other.sample.steps);
@@ -116,7 +116,7 @@ static void compare_endpoints(struct endpoint one, struct endpoint other)
         expect("ports", one.ports.items[i] == other.ports.items[i]);
     }
     SAME_COUNT(ports);
-    SAME_TEXT(host);
+    SAME_TEXT(hostname);
     SAME_REST("endpoint");
 }
 
@@ -127,8 +127,8 @@ static void compare_nodes(struct node one, struct node other)
     SAME_TEXT(check_failure);
     compare_endpoints(one.endpoint, other.endpoint);
     SKIP(endpoint);
-    expect("seat", same_seat(one.seat, other.seat));
-    SKIP(seat);
+    expect("slot", same_slot(one.slot, other.slot));
+    SKIP(slot);
     SKIP(hh);
     /* The agent sends these again. */
     SKIP(command);
@@ -141,7 +141,7 @@ static void compare_nodes(struct node one, struct node other)
     SAME_REST("node");
 }
 
-static void compare_seats(struct seat one, struct seat other)
+static void compare_slots(struct slot one, struct slot other)
 {
     SAME_TEXT(name);
     SAME_COUNT(instances);
@@ -150,7 +150,7 @@ static void compare_seats(struct seat one, struct seat other)
     expect("node", same_node(one.node, other.node));
     SKIP(node);
     SKIP(ready); /* follows from its node: see audit_counts */
-    SAME_REST("seat");
+    SAME_REST("slot");
 }
 
 static void compare_lists(const struct job *one, const struct job *other)
@@ -158,19 +158,20 @@ static void compare_lists(const struct job *one, const struct job *other)
     for (size_t i = 0; i < MIN(one->instances.count, other->instances.count); i++) {
         compare_instances(*one->instances.items[i], *other->instances.items[i]);
     }
-    for (size_t i = 0; i < MIN(one->seats.count, other->seats.count); i++) {
-        compare_seats(one->seats.items[i], other->seats.items[i]);
+    for (size_t i = 0; i < MIN(one->cluster.slots.count, other->cluster.slots.count); i++) {
+        compare_slots(one->cluster.slots.items[i], other->cluster.slots.items[i]);
     }
-    expect("nodes", HASH_COUNT(one->nodes) == HASH_COUNT(other->nodes));
-    const struct node *twin = other->nodes;
-    for (const struct node *node = one->nodes; node && twin; node = node->hh.next) {
+    expect("nodes", HASH_COUNT(one->cluster.nodes) == HASH_COUNT(other->cluster.nodes));
+    const struct node *twin = other->cluster.nodes;
+    for (const struct node *node = one->cluster.nodes; node && twin; node = node->hh.next) {
         compare_nodes(*node, *twin);
         twin = twin->hh.next;
     }
-    expect("tallies", HASH_COUNT(one->tallies) == HASH_COUNT(other->tallies));
-    const struct tally *copy = other->tallies;
-    for (const struct tally *tally = one->tallies; tally && copy; tally = tally->hh.next) {
-        expect("tallies", strcmp(tally->key, copy->key) == 0 && tally->count == copy->count);
+    expect("counters", HASH_COUNT(one->counters) == HASH_COUNT(other->counters));
+    const struct counter *copy = other->counters;
+    for (const struct counter *counter = one->counters; counter && copy;
+         counter = counter->hh.next) {
+        expect("counters", strcmp(counter->key, copy->key) == 0 && counter->count == copy->count);
         copy = copy->hh.next;
     }
     char *topologies[] = {topology_text(&one->topology), topology_text(&other->topology)};
@@ -183,47 +184,49 @@ static void compare_jobs(struct job one, struct job other)
 {
     compare_lists(&one, &other);
     SAME_COUNT(instances);
-    SAME_COUNT(seats);
-    SAME_COUNT(bench);
-    SKIP(nodes);
-    SKIP(tallies);
+    SAME_COUNT(cluster.slots);
+    SAME_COUNT(cluster.spares);
+    SKIP(cluster.nodes);
+    SKIP(counters);
     SKIP(topology);
-    SKIP(by_name);
+    SKIP(preload.by_name);
     SAME_TEXT(id);
-    SAME_TEXT(reason);
-    SKIP(seats_unready); /* see audit_counts */
+    SAME_TEXT(end.reason);
+    SKIP(cluster.slots_unready); /* see audit_counts */
+    expect("status", job_status(&one) == job_status(&other));
+    SKIP(end.status_before);
     /* These have rows of their own. */
     SKIP(incidents);
     SKIP(incidents_forgotten);
     /* These belong to one coordinator. */
     SKIP(wall_ms);
-    SKIP(actions);
-    SKIP(changed);
+    SKIP(output);
+    SKIP(modified);
     SKIP(expected_topology);
     SKIP(expected_command);
-    SKIP(nodes_removed);
-    SKIP(vacancy_told_ms);
-    SKIP(vacancies_told);
+    SKIP(cluster.nodes_removed);
+    SKIP(cluster.missing_told_ms);
+    SKIP(cluster.missing_told);
     /* Every periodic check is due at once. */
-    SKIP(roll_call_ms);
-    SKIP(scan_ms);
-    SKIP(watch_ms);
-    SKIP(straggler_ms);
-    SKIP(root_deadline_ms);
+    SKIP(cluster.check_ms);
+    SKIP(restart.scan_ms);
+    SKIP(hang.check_ms);
+    SKIP(hang.straggler_ms);
+    SKIP(root_cause.deadline_ms);
     /* The stacks are collected again. */
-    SKIP(inquiry);
-    SKIP(finding);
-    SKIP(pause);
+    SKIP(collection);
+    SKIP(root_cause.stacks);
+    SKIP(hang.pause);
     SAME_REST("job");
 }
 
 void roundtrip_job(const struct job *job, struct bytes snapshot)
 {
     const struct node_id *host = NULL;
-    for (const struct node *node = job->nodes; node; node = node->hh.next) {
-        host = node->hosts ? &node->id : host;
+    for (const struct node *node = job->cluster.nodes; node; node = node->hh.next) {
+        host = node->runs_coordinator ? &node->id : host;
     }
-    struct job *restored = job_new(job->rules, NULL);
+    struct job *restored = job_new(&(struct job_config){.rules = job->rules});
     if (snapshot_restore_job(restored, snapshot, host)) {
         audit_counts(restored);
         compare_jobs(*job, *restored);
@@ -257,7 +260,7 @@ static void compare_incidents(struct incident one, struct incident other)
 
 void roundtrip_incident(const struct incident *incident, struct bytes snapshot)
 {
-    struct job *restored = job_new(&world.options.rules, NULL);
+    struct job *restored = job_new(&(struct job_config){.rules = &world.options.rules});
     if (snapshot_restore_incident(restored, snapshot)) {
         compare_incidents(*incident, restored->incidents.items[0]);
     } else {

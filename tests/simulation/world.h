@@ -7,7 +7,7 @@
 #include "agent/attempt.h"
 #include "cli/options.h"
 #include "coordinator/internal.h"
-#include "policy/snapshot.h"
+#include "policy/snapshot/snapshot.h"
 #include "scenario.h"
 
 #define PODS_MAX 8

@@ -3,7 +3,7 @@
 #include <sys/param.h>
 
 #include "base/disk.h"
-#include "policy/job.h"
+#include "policy/step.h"
 
 #define CHATTER ((struct rate_limit){.per_second = 1, .burst = 200})
 #define CULPRITS_NAMED 100
@@ -39,35 +39,6 @@ static void emit_now(struct events *events, const char *name, const char *severi
     emit(events, events->config->job->wall_ms, name, severity, text, fields);
 }
 
-static void restore(void *data, json_t *event)
-{
-    account_apply(data, event);
-}
-
-void events_open(struct events *events, struct writer *writer)
-{
-    events->account = account_new();
-    events->file = lines_open(writer, events->config->run_dir->path, "events.jsonl",
-                              "\"event\":\"message\"", restore, &events->account);
-    const char *address = events->config->options->address;
-    json_t *fields = json_pack("{so}", "http", address ? report_string(address) : json_null());
-    if (events->account.number == 0) {
-        emit(events, events->config->frame->started_ms, "started", "info",
-             alloc_copy("the job was created"), fields);
-    } else if (events->account.phase != PHASE_ENDED) {
-        emit_now(events, "resumed", "warning",
-                 alloc_copy("a new coordinator has taken the job over"), fields);
-    } else {
-        json_decref(fields);
-    }
-}
-
-void events_close(struct events *events)
-{
-    sink_close(events->file.sink);
-    account_free(&events->account);
-}
-
 static const struct instance *find(const struct events *events, const char *name)
 {
     return job_find((struct job *)events->config->job, name);
@@ -76,67 +47,53 @@ static const struct instance *find(const struct events *events, const char *name
 /* The part of the job's training that one instance does. */
 static double share_of(const struct job *job, const struct instance *instance)
 {
-    size_t trainers = job->trainers_busy + job->trainers_done;
+    size_t trainers = job->counts.trainers_busy + job->counts.trainers_done;
     return instance && instance->role->duty == DUTY_TRAIN && trainers ? 1 / (double)trainers : 0;
 }
 
+static const char *cause_of(const struct incident *incident)
+{
+    return incident ? incident_kind_name(incident->kind) : cause_name(CAUSE_REQUEST);
+}
+
+/* The file may be ahead of a journal that could not be written. So here and below, what it has
+ * already is skipped. */
 static void tell_instance_restart(struct events *events, const char *name, int attempt,
-                                  const char *cause, uint64_t time_ms)
+                                  const struct incident *cause)
 {
     if ((int)lines_count(json_object_get(events->account.outages, name), "attempt") >= attempt) {
         return;
     }
-    emit(events, time_ms, "restart", "warning", alloc_printf("restarting %s (%s)", name, cause),
-         json_pack("{ss ss so si}", "scope", "instance", "cause", cause, "instance",
+    emit(events, cause ? cause->time_ms : events->config->job->wall_ms, "restart", "warning",
+         alloc_printf("restarting %s (%s)", name, cause_of(cause)),
+         json_pack("{ss ss so si}", "scope", "instance", "cause", cause_of(cause), "instance",
                    report_string(name), "attempt", attempt));
 }
 
-static void tell_job_restart(struct events *events)
+static void tell_job_restart(struct events *events, uint64_t number, const struct incident *cause)
 {
-    const json_t *incident = events->account.unanswered;
-    bool hang_left_alone = event_has(incident, "action", "none") && events->config->job->supervised;
-    const char *cause =
-        incident && !hang_left_alone ? report_field(incident, "kind") : cause_name(CAUSE_REQUEST);
-    uint64_t time_ms = event_has(incident, "action", "restart_job")
-                           ? lines_count(incident, "time_ms")
-                           : events->config->job->wall_ms;
-    emit(events, time_ms, "restart", "warning", alloc_printf("restarting the job (%s)", cause),
-         json_pack("{ss ss sI}", "scope", "job", "cause", cause, "job_restarts",
-                   lines_integer(events->account.job_restarts + 1)));
-}
-
-/* Tells of the restart that the last incident has decided on, if it was not told. */
-static void tell_remedy(struct events *events)
-{
-    const struct job *job = events->config->job;
-    const json_t *told = events->account.unanswered;
-    const struct incident *incident = job_incident(job, lines_count(told, "incident") - 1);
-    if (!incident) {
+    if (number <= events->account.job_restarts) {
         return;
     }
-    if (incident->remedy == REMEDY_RESTART_INSTANCE) {
-        ARRAY_EACH (culprit, incident->culprits) {
-            tell_instance_restart(events, culprit->instance, culprit->attempt + 1,
-                                  incident_kind_name(incident->kind), incident->time_ms);
-        }
-    } else if (incident->remedy == REMEDY_RESTART_JOB &&
-               events->account.job_restarts < (uint64_t)job->restarts) {
-        tell_job_restart(events);
-    }
+    bool at_once = cause && cause->action == INCIDENT_RESTART_JOB; /* else a launcher did it */
+    emit(events, at_once ? cause->time_ms : events->config->job->wall_ms, "restart", "warning",
+         alloc_printf("restarting the job (%s)", cause_of(cause)),
+         json_pack("{ss ss sI}", "scope", "job", "cause", cause_of(cause), "job_restarts",
+                   lines_integer(number)));
 }
 
 static bool stops_the_job(const struct job *job, const struct incident *incident)
 {
-    switch (incident->remedy) {
-    case REMEDY_RESTART_JOB:
-    case REMEDY_FAIL_JOB:
+    switch (incident->action) {
+    case INCIDENT_RESTART_JOB:
+    case INCIDENT_FAIL_JOB:
         return true;
-    case REMEDY_RESTART_INSTANCE:
+    case INCIDENT_RESTART_INSTANCE:
         return false;
-    case REMEDY_NONE:
+    case INCIDENT_NO_ACTION:
         break;
     }
-    return job->rules->mode == MODE_SYNC && job->outcome != JOB_SUCCEEDED;
+    return job->rules->mode == MODE_SYNC && job->end.outcome != JOB_SUCCEEDED;
 }
 
 static void tell_incident(struct events *events, size_t index)
@@ -144,6 +101,9 @@ static void tell_incident(struct events *events, size_t index)
     static const char *const lists[] = {"culprits", "culprit_ranks", "culprit_nodes"};
     const struct job *job = events->config->job;
     const struct incident *incident = job_incident(job, index);
+    if (index < events->account.incident_count) {
+        return;
+    }
     json_t *fields = report_incident(incident);
     for (size_t i = 0; i < COUNT_OF(lists); i++) {
         json_t *list = json_object_get(fields, lists[i]);
@@ -169,17 +129,72 @@ static void tell_incident(struct events *events, size_t index)
          fields);
 }
 
-void events_catch_up(struct events *events)
+/* Writes the restart that this incident decided on, if the file lacks it. */
+static void replay_restart(struct events *events, const struct incident *incident)
+{
+    uint64_t told = events->account.job_restarts;
+    if (incident && incident->action == INCIDENT_RESTART_INSTANCE) {
+        ARRAY_EACH (culprit, incident->culprits) {
+            tell_instance_restart(events, culprit->instance, culprit->attempt + 1, incident);
+        }
+    } else if (incident && incident->action == INCIDENT_RESTART_JOB &&
+               told < (uint64_t)events->config->job->restart.count) {
+        tell_job_restart(events, told + 1, incident);
+    }
+}
+
+/* The last incident in the file, if no restart or recovery follows it there. Else NULL. */
+static const struct incident *unanswered_incident(const struct events *events)
+{
+    return job_incident(events->config->job,
+                        lines_count(events->account.unanswered, "incident") - 1);
+}
+
+static void replay_journal(struct events *events)
 {
     const struct job *job = events->config->job;
-    tell_remedy(events);
-    for (size_t i = events->account.incident_count; i < job_incident_count(job); i++) {
+    struct account *account = &events->account;
+    /* If the file was lost, the incidents that the journal has dropped cannot be written again. */
+    account->incident_count = MAX(account->incident_count, job->incidents_forgotten);
+    replay_restart(events, unanswered_incident(events));
+    for (size_t i = account->incident_count; i < job_incident_count(job); i++) {
         tell_incident(events, i);
-        tell_remedy(events);
+        replay_restart(events, job_incident(job, i));
     }
-    for (uint64_t i = events->account.job_restarts; i < (uint64_t)job->restarts; i++) {
-        tell_job_restart(events);
+    /* The others were requested, or under preload only were the launcher's answer to a failure. */
+    for (uint64_t told = account->job_restarts; told < (uint64_t)job->restart.count; told++) {
+        tell_job_restart(events, told + 1, job->supervised ? NULL : unanswered_incident(events));
     }
+}
+
+static void restore(void *data, json_t *event)
+{
+    account_apply(data, event);
+}
+
+void events_open(struct events *events, struct writer *writer)
+{
+    events->account = account_new();
+    events->file = lines_open(writer, events->config->run_dir->path, "events.jsonl",
+                              "\"event\":\"message\"", restore, &events->account);
+    const char *address = events->config->options->address;
+    json_t *fields = json_pack("{so}", "http", address ? report_string(address) : json_null());
+    if (events->account.number == 0) {
+        emit(events, events->config->frame->started_ms, "started", "info",
+             alloc_copy("the job was created"), fields);
+    } else if (events->account.phase != PHASE_ENDED) {
+        emit_now(events, "resumed", "warning",
+                 alloc_copy("a new coordinator has taken the job over"), fields);
+    } else {
+        json_decref(fields);
+    }
+    replay_journal(events);
+}
+
+void events_close(struct events *events)
+{
+    sink_close(events->file.sink);
+    account_free(&events->account);
 }
 
 /* Takes `fields`. */
@@ -199,13 +214,14 @@ static bool has_recovered(const struct events *events)
 {
     const struct job *job = events->config->job;
     const struct account *account = &events->account;
-    bool running = job->status == JOB_RUNNING && job->outcome == JOB_CREATING;
+    bool running = job_status(job) == JOB_RUNNING && !job_is_decided(job);
     if (account->phase == PHASE_RECOVERING) {
         return events->history->stepping || (running && !account->counts_steps);
     }
     /* A hang that was left alone may end by itself. */
     return account->phase == PHASE_STALLED && running &&
-           history_wall_time(job, job->progress_ms) > lines_count(account->unanswered, "time_ms");
+           history_wall_time(job, job->hang.progress_ms) >
+               lines_count(account->unanswered, "time_ms");
 }
 
 /* As after a requeue: no incident tells how long ago the job stopped, but its last step does. */
@@ -222,14 +238,14 @@ void events_follow_job(struct events *events)
 {
     const struct job *job = events->config->job;
     const struct account *account = &events->account;
-    if (job->status == JOB_CREATING && account->phase >= PHASE_RUNNING &&
+    if (job_status(job) == JOB_CREATING && account->phase >= PHASE_RUNNING &&
         account->phase <= PHASE_STALLED) {
         tell_interruption(events);
     }
     if (has_recovered(events)) {
         tell_recovery(events, "the job", account->fault_ms, json_pack("{ss}", "scope", "job"));
     }
-    if (account->phase == PHASE_STARTING && job->status == JOB_RUNNING) {
+    if (account->phase == PHASE_STARTING && job_status(job) == JOB_RUNNING) {
         emit_now(events, "running", "info", alloc_copy("the job is running"), NULL);
     }
     if (account->phase <= PHASE_RUNNING && events->history->stepping) {
@@ -282,66 +298,80 @@ static void emit_minor(struct events *events, const char *name, const char *seve
     events->unfiled = false;
 }
 
-static void tell_notice(struct events *events, const char *text)
+static void tell_text(struct events *events, const char *name, const char *severity,
+                      const char *text)
 {
-    static const struct {
-        const char *start;
-        const char *name;
-        const char *severity;
-    } kinds[] = {{"straggler: ", "straggler", "warning"},
-                 {"warning: ", "warning", "warning"},
-                 {"", "notice", "info"}};
-    size_t i = 0;
-    while (strncmp(text, kinds[i].start, strlen(kinds[i].start)) != 0) {
-        i++;
-    }
     if (afford(events, &events->notices)) {
-        emit_minor(events, kinds[i].name, kinds[i].severity, alloc_copy(text), NULL);
+        emit_minor(events, name, severity, alloc_copy(text), NULL);
     }
 }
 
 static void tell_end(struct events *events)
 {
     const struct job *job = events->config->job;
-    const char *status = job_status_name(job->status);
-    const char *reason = job->reason ? job->reason : "";
+    const char *status = job_status_name(job_status(job));
+    const char *reason = job->end.reason ? job->end.reason : "";
     history_mark(events->history);
-    emit_now(events, "finished", job->status == JOB_FAILED ? "error" : "info",
+    emit_now(events, "finished", job_status(job) == JOB_FAILED ? "error" : "info",
              alloc_printf("the job has %c%s%s%s", *status - 'A' + 'a', status + 1,
                           *reason ? ": " : "", reason),
-             json_pack("{ss si so si sI sf}", "status", status, "exit_code", job->exit_code,
-                       "reason", report_string(reason), "job_restarts", job->restarts, "incidents",
-                       lines_integer(job_incident_count(job)), "goodput",
+             json_pack("{ss si so si sI sf}", "status", status, "exit_code", job->end.exit_code,
+                       "reason", report_string(reason), "job_restarts", job->restart.count,
+                       "incidents", lines_integer(job_incident_count(job)), "goodput",
                        account_goodput(&events->account, job->wall_ms)));
 }
 
-/* No incident names a restart on request, or a victim's: they show only as orders. */
-static void tell_order(struct events *events, const struct action *action)
+static void take_event(struct events *events, const struct job_event *event)
 {
     const struct job *job = events->config->job;
-    const struct instance *instance = action->instance;
-    bool starts = action->kind == ACTION_START;
-    if (job->status != JOB_RUNNING || job->outcome != JOB_CREATING || !instance ||
-        instance->restart_deadline_ms == NEVER ||
-        (!starts && instance->state != INSTANCE_WAITING)) {
-        return;
+    switch (event->kind) {
+    case JOB_EVENT_INCIDENT:
+        tell_incident(events, event->incident);
+        break;
+    case JOB_EVENT_JOB_RESTART:
+        tell_job_restart(events, (uint64_t)event->number, job_incident(job, event->incident));
+        break;
+    case JOB_EVENT_INSTANCE_RESTART:
+        tell_instance_restart(events, event->instance->name, event->number,
+                              job_incident(job, event->incident));
+        break;
+    case JOB_EVENT_NOTICE:
+        tell_text(events, "notice", "info", event->text);
+        break;
+    case JOB_EVENT_WARNING:
+        tell_text(events, "warning", "warning", event->text);
+        break;
+    case JOB_EVENT_STRAGGLER:
+        tell_text(events, "straggler", "warning", event->text);
+        break;
+    case JOB_EVENT_FINISHED:
+        history_glance(events->history, job);
+        events_follow_job(events);
+        if (events->account.phase != PHASE_ENDED) {
+            tell_end(events);
+        }
+        break;
     }
-    size_t count = job_incident_count(job);
-    bool victim = count > (starts ? 0 : events->settled);
-    tell_instance_restart(events, instance->name, instance->attempt + !starts,
-                          victim ? incident_kind_name(job_incident(job, count - 1)->kind)
-                                 : cause_name(CAUSE_REQUEST),
-                          job->wall_ms);
 }
 
-void events_take_action(struct events *events, const struct action *action)
+static bool is_incident_or_restart(const struct job_event *event)
 {
-    if (action->kind == ACTION_NOTICE) {
-        tell_notice(events, action->text);
-    } else if (action->kind == ACTION_FINISH && events->account.phase != PHASE_ENDED) {
-        tell_end(events);
-    } else if (action->kind == ACTION_STOP || action->kind == ACTION_START) {
-        tell_order(events, action);
+    return event->kind == JOB_EVENT_INCIDENT || event->kind == JOB_EVENT_JOB_RESTART ||
+           event->kind == JOB_EVENT_INSTANCE_RESTART;
+}
+
+/* Incidents and restarts come first, so that they reach --on-event before any chatter. */
+void events_take(struct events *events, const struct job_event *batch, size_t count)
+{
+    for (size_t i = 0; i < count; i++) {
+        if (is_incident_or_restart(&batch[i])) {
+            take_event(events, &batch[i]);
+        }
+    }
+    for (size_t i = 0; i < count; i++) {
+        if (!is_incident_or_restart(&batch[i])) {
+            take_event(events, &batch[i]);
+        }
     }
 }
 

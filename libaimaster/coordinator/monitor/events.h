@@ -18,19 +18,16 @@ struct events {
     struct rate notices;
     struct rate messages;
     uint64_t dropped;
-    size_t settled; /* the incidents that all actions have been taken for */
 };
 
+/* Also writes the events that the journal has and the file lacks, as when the previous coordinator
+ * was killed between the two. */
 void events_open(struct events *events, struct writer *writer);
 void events_close(struct events *events);
-
-/* Tells of the incidents and restarts that the job has and the account lacks. They are found by
- * comparing the two, so none is missed or told twice when a coordinator is killed in between. */
-void events_catch_up(struct events *events);
 
 /* Tells of a start or a recovery that the last glance has shown. */
 void events_follow_job(struct events *events);
 void events_follow_instances(struct events *events);
 
-void events_take_action(struct events *events, const struct action *action);
+void events_take(struct events *events, const struct job_event *batch, size_t count);
 void events_take_message(struct events *events, const char *instance, const char *text);

@@ -120,8 +120,8 @@ static struct glance glance_at(const struct job *job, uint64_t since_ms)
     size_t stride = (job->instances.count + GLANCE_INSTANCES - 1) / GLANCE_INSTANCES;
     for (size_t i = 0; i < job->instances.count; i += stride) {
         const struct instance *instance = job->instances.items[i];
-        if (instance->state == INSTANCE_WAITING || instance->excused || !instance->sample.steps ||
-            instance->sampled_ms < since_ms) {
+        if (instance->state == INSTANCE_WAITING || instance->preload.exit_expected ||
+            !instance->sample.steps || instance->sampled_ms < since_ms) {
             continue;
         }
         if (instance->sample.steps > seen.steps) {
@@ -155,7 +155,7 @@ void history_glance(struct history *history, const struct job *job)
 {
     struct point *latest = &history->latest;
     struct glance seen = glance_at(job, history->opened_ms);
-    uint64_t launch = job->round + (uint64_t)job->restarts;
+    uint64_t launch = job->restart.generation + (uint64_t)job->restart.count;
     bool relaunched = latest->launch != launch;
     history->stepping = seen.steps > 0;
     if (!history->stepping || (!relaunched && seen.steps == latest->steps)) {

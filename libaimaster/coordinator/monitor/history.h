@@ -3,7 +3,7 @@
 
 #include "coordinator/monitor/lines.h"
 #include "coordinator/run_dir.h"
-#include "policy/state.h"
+#include "policy/model/job.h"
 
 struct point {
     uint64_t time_ms;

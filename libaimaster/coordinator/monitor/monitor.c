@@ -9,7 +9,7 @@
 #include "coordinator/monitor/retention.h"
 #include "coordinator/monitor/rotation.h"
 #include "coordinator/monitor/server.h"
-#include "policy/job.h"
+#include "policy/step.h"
 
 /* A slice of a snapshot takes about a millisecond. */
 #define SLICE_ROWS 8192
@@ -66,28 +66,15 @@ struct monitor *monitor_new(const struct monitor_config *config)
     monitor->slicer = evtimer_new(config->base, copy_slice, monitor);
     history_open(&monitor->history, monitor->writer, config->run_dir->path, config->job->now_ms);
     events_open(&monitor->events, monitor->writer);
-    /* If events.jsonl was lost, the incidents that the journal has left out cannot be told again.
-     */
-    struct account *account = &monitor->events.account;
-    account->incident_count = MAX(account->incident_count, config->job->incidents_forgotten);
     if (options->listener >= 0 && !(monitor->server = server_start(&monitor->config))) {
         ARRAY_PUSH(monitor->warnings, alloc_copy("warning: cannot start the server for --http"));
     }
     return monitor;
 }
 
-void monitor_action(struct monitor *monitor, const struct action *action)
+void monitor_take_events(struct monitor *monitor, const struct job_event *events, size_t count)
 {
-    bool order = action->kind == ACTION_START || action->kind == ACTION_STOP;
-    if (order && monitor->config.job->status != JOB_RUNNING) {
-        return; /* one for every instance, and none is news */
-    }
-    events_catch_up(&monitor->events);
-    if (action->kind == ACTION_FINISH) {
-        history_glance(&monitor->history, monitor->config.job);
-        events_follow_job(&monitor->events);
-    }
-    events_take_action(&monitor->events, action);
+    events_take(&monitor->events, events, count);
 }
 
 void monitor_message(struct monitor *monitor, const char *instance, const char *text)
@@ -121,7 +108,7 @@ static void answer_server(struct monitor *monitor)
         free(monitor->report);
         monitor->report = NULL;
     }
-    unsigned wants = server_poll(monitor->server, job->status < JOB_SUCCEEDED);
+    unsigned wants = server_poll(monitor->server, !job_has_ended(job));
     if (wants & WANT_REPORT && !monitor->report) {
         uint64_t began_ms = clock_thread_ms();
         monitor->report = report_text(job, monitor->config.frame);
@@ -137,8 +124,6 @@ static void answer_server(struct monitor *monitor)
 void monitor_tick(struct monitor *monitor)
 {
     const struct job *job = monitor->config.job;
-    events_catch_up(&monitor->events);
-    monitor->events.settled = job_incident_count(job);
     if (job->now_ms < monitor->round_ms) {
         return;
     }

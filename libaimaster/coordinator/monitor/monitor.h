@@ -26,13 +26,13 @@ struct monitor;
 
 struct monitor *monitor_new(const struct monitor_config *config);
 
-/* An action that has been journaled, and is no repetition. */
-void monitor_action(struct monitor *monitor, const struct action *action);
+/* The events of decisions that the journal now has. */
+void monitor_take_events(struct monitor *monitor, const struct job_event *events, size_t count);
 
 /* What an instance has said through the API. */
 void monitor_message(struct monitor *monitor, const char *instance, const char *text);
 
-/* Called after each batch of actions, and at least every TICK_MS. */
+/* Called after each batch of events, and at least every TICK_MS. */
 void monitor_tick(struct monitor *monitor);
 
 /* A new string that people should see, or NULL. */

@@ -4,7 +4,7 @@
 
 #include "base/clock.h"
 #include "base/text.h"
-#include "policy/job.h"
+#include "policy/step.h"
 
 struct snapshot *snapshot_begin(const struct monitor_config *config, unsigned wants)
 {
@@ -62,7 +62,7 @@ static void copy_instance(struct snapshot *snapshot, const struct instance *inst
                                .cpu_ms = instance->sample.cpu_ms,
                                .memory_bytes = instance->sample.memory_bytes};
     memcpy(row.name, instance->name, sizeof row.name);
-    memcpy(row.node, instance->node, sizeof row.node);
+    memcpy(row.node, instance->node_name, sizeof row.node);
     ARRAY_PUSH(snapshot->instances, row);
     if (instance->state != INSTANCE_RUNNING) {
         return;
@@ -81,7 +81,7 @@ static void count_node(json_t *counts, const char *state)
 static void copy_node(struct snapshot *snapshot, const struct node *node)
 {
     count_node(snapshot->nodes, report_node_state(node));
-    if (node->gpus.count == 0 || (node->supervises && !node->seat)) {
+    if (node->gpus.count == 0 || (node->supervises && !node->slot)) {
         return;
     }
     ARRAY_EACH (reading, node->gpus) {
@@ -103,7 +103,7 @@ static size_t copy_nodes(struct snapshot *snapshot, size_t rows)
         snapshot->nodes = json_pack("{si si si si si si si}", "Alive", 0, "Suspect", 0, "Leaving",
                                     0, "Spare", 0, "Retired", 0, "Lost", 0, "Missing", 0);
         snapshot->gpus.count = snapshot->gpu_nodes.count = 0;
-        node = job->nodes;
+        node = job->cluster.nodes;
     }
     size_t done = 0;
     for (; node && done < rows; node = node->hh.next) {
@@ -114,9 +114,9 @@ static size_t copy_nodes(struct snapshot *snapshot, size_t rows)
         snapshot->next_node = node->id;
         return done;
     }
-    ARRAY_EACH (seat, job->seats) {
-        if (!seat->node) {
-            count_node(snapshot->nodes, report_seat_state(seat));
+    ARRAY_EACH (slot, job->cluster.slots) {
+        if (!slot->node) {
+            count_node(snapshot->nodes, report_slot_state(slot));
         }
     }
     snapshot->nodes_copied = true;
@@ -140,14 +140,14 @@ static void copy_job(struct snapshot *snapshot, const struct job *job)
 {
     const struct rules *rules = job->rules;
     snapshot->wall_ms = job->wall_ms;
-    snapshot->status = job->status;
-    snapshot->ending = job->outcome != JOB_CREATING;
-    snapshot->exit_code = job->exit_code;
+    snapshot->status = job_status(job);
+    snapshot->ending = job_is_decided(job);
+    snapshot->exit_code = job->end.exit_code;
     snapshot->restarts_left =
-        rules->job_restart ? MAX(0, rules->max_job_restarts - job->charged_restarts) : 0;
-    snapshot->reason = alloc_copy(job->reason ? job->reason : "");
+        rules->job_restart ? MAX(0, rules->max_job_restarts - job->restart.charged) : 0;
+    snapshot->reason = alloc_copy(job->end.reason ? job->end.reason : "");
     if (job->instances.count > 0) {
-        snapshot->progress_ms = history_wall_time(job, job->progress_ms);
+        snapshot->progress_ms = history_wall_time(job, job->hang.progress_ms);
     }
     if (!snapshot->hang_interval_ms) {
         snapshot->hang_interval_ms = job_hang_interval(job);

@@ -67,8 +67,9 @@ static void add_evidence_line(struct evidence_lines *evidence, const struct quot
     evidence->count++;
 }
 
-/* Diagnoses by the exit status, where no fault was found or the fault only reports a status. */
-static void explain_status(struct log_fault *fault, const struct death *death)
+/* Diagnoses by the exit status, where no fault was found or the fault only reports a status.
+ * Returns whether its text now says what killed the process. */
+static bool explain_status(struct log_fault *fault, const struct death *death)
 {
     int status = is_found(fault) ? fault->status : death->exit_code;
     bool killed = status_signal(status) == SIGKILL;
@@ -88,7 +89,9 @@ static void explain_status(struct log_fault *fault, const struct death *death)
     if (death->oom_killed && (killed || (status != 0 && !status_signal(status)))) {
         fault->meaning = (struct error_meaning){CATEGORY_HOST_OOM, VERDICT_UNKNOWN, BLAME_ROOT};
         TEXT_COPY(fault->headline.text, "killed by the kernel: out of memory");
+        return true;
     }
+    return status_signal(status) != 0;
 }
 
 static void describe(const struct log_fault *fault, int exit_code, struct diagnosis *out)
@@ -148,7 +151,7 @@ void result_build(const struct parse_state *state, const struct death *death, st
     *out = (struct diagnosis){.found = keyword_match ||
                                        (is_found(&fault) && (!fault.status || by_signal))};
     if (!is_found(&fault) || fault.status) {
-        explain_status(&fault, death);
+        out->killed = explain_status(&fault, death);
     } else if (!fault.match.signature && fault.exception == EXCEPTION_NONE &&
                status_meaning(death->exit_code).verdict == VERDICT_FATAL) {
         fault.meaning = status_meaning(death->exit_code);

@@ -1,0 +1,133 @@
+/* What goes into the policy: everything that can happen to a job. */
+#pragma once
+
+#include "policy/model/state.h"
+
+/* An attempt that an agent runs, or ran last. */
+struct running_attempt {
+    const char *instance;
+    uint64_t attempt_id;
+    bool stopping;
+    bool killing;
+    bool gone;
+};
+
+struct running_attempts {
+    struct running_attempt *items;
+    size_t count;
+};
+
+struct join_request {
+    struct node_id id;
+    const char *name;
+    const char *logs;
+    const char *job_id; /* may be empty */
+    bool job_id_given;  /* by --job-id, and not by a scheduler */
+    uint64_t command;   /* a hash */
+    uint64_t run_id;    /* of the job that it has worked for, or 0 */
+    struct endpoint endpoint;
+    const struct topology *topology; /* NULL if it starts nothing */
+    int rank;                        /* below topology->nodes; -1 for a spare */
+    bool runs_coordinator;
+    int signal; /* that has told it to stop, or 0 */
+    uint64_t
+        last_event; /* its events up to this one were for another coordinator, and are skipped */
+    struct running_attempts attempts;
+};
+
+struct node_report {
+    uint64_t last_event;              /* that the agent had sent before */
+    struct running_attempts attempts; /* all that are not gone */
+    const struct gpu_reading *gpus;
+    size_t gpu_count;
+};
+
+/* Preload only: a rank that an external launcher has started. */
+struct external_rank {
+    const char *role;
+    int index;
+    int rank;
+    int pid;
+    uint64_t attempt_id;
+    size_t trainers; /* how many training ranks the launcher's variables speak of */
+    enum retries retries;
+    bool again; /* its agent has announced it before */
+    bool ended; /* and it has ended since */
+    struct node *node;
+};
+
+/* Each comment names the fields of struct job_input that the kind uses. */
+enum input_kind {
+    INPUT_TICK, /* does what is due. Give one before any other input of a later time */
+
+    /* Of a node. All but INPUT_JOIN have `node`. */
+    INPUT_JOIN,           /* join. The reply has the node, or why it is refused */
+    INPUT_NODE_HEARD,     /* any message has come from it */
+    INPUT_EVENT_NUMBER,   /* id. Refused unless that is the node's next event */
+    INPUT_HEARTBEAT,      /* report */
+    INPUT_NODE_SIGNALLED, /* signal, which its agent got. SIGKILL stands for a second SIGINT */
+    INPUT_NODE_CHECKED,   /* text: what is wrong with it, or NULL */
+    INPUT_NODE_LEFT,      /* its agent has exited. The node may be freed */
+    INPUT_NODE_LEFT_OVER, /* it has turned out to be of an earlier launch. The node may be freed */
+
+    /* Of an instance's present attempt. All have `instance`. */
+    INPUT_STARTED,       /* pid */
+    INPUT_SAMPLE,        /* sample; node: which took it */
+    INPUT_STOP_ORDERED,  /* with_job. Its agent has an order to stop, which the journal may lack */
+    INPUT_FAULTED,       /* diagnosis. Its hardware has failed, even if it still runs */
+    INPUT_EXITED,        /* exit_code, diagnosis. Its first process; others may still run */
+    INPUT_GONE,          /* all its processes */
+    INPUT_RANK_ATTACHED, /* rank, pid. It replaces an earlier rank of that number */
+    INPUT_RANK_SAMPLE,   /* rank, rank_sample: its steps and their times */
+    INPUT_RANK_RAISED,   /* rank, or -1 if only the output shows the uncaught error; diagnosis, or
+                            NULL to withdraw it */
+    INPUT_RANK_ENDED,    /* rank, diagnosis; exit_code, or -1 if the rank recorded none */
+
+    INPUT_EXTERNAL_RANK, /* external. The reply says whether it is taken in */
+
+    /* Answers to actions. */
+    INPUT_ALL_SAMPLED, /* id */
+    INPUT_STACKS,      /* id, stacks: allocated, and freed by the policy */
+
+    INPUT_STOP_REQUESTED,    /* signal, text: why. SIGKILL cuts short a stop that is under way */
+    INPUT_RESTART_REQUESTED, /* instance, or NULL for the job. It may be refused */
+    INPUT_WARNING,           /* text, which is passed on as an event */
+};
+
+struct job_input {
+    enum input_kind kind;
+    uint64_t age_ms; /* how long ago it happened, if an agent had to keep it */
+    struct node *node;
+    struct instance *instance;
+    uint64_t id;
+    int rank;
+    int pid;
+    int exit_code;
+    int signal;
+    bool with_job;
+    const char *text;
+    union {
+        const struct diagnosis *diagnosis; /* read only if the instance is live */
+        const struct join_request *join;
+        const struct node_report *report;
+        const struct sample *sample;
+        const struct rank *rank_sample;
+        const struct external_rank *external;
+        struct stack_diagnosis *stacks;
+    };
+};
+
+/* As in JOB_INPUT(STARTED, .instance = instance, .pid = pid). */
+#define JOB_INPUT(...) (&(struct job_input){.kind = INPUT_##__VA_ARGS__})
+
+enum job_answer {
+    ANSWER_OK,
+    ANSWER_REFUSED, /* an external rank is then not of this job, and is left alone */
+    ANSWER_KILL,    /* the external rank is of this job, but must not run */
+};
+
+struct job_reply {
+    enum job_answer answer;
+    char *reason;      /* a new string, if a join, an external rank or a restart is not OK */
+    struct node *node; /* that has joined */
+};

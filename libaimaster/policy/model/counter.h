@@ -1,0 +1,14 @@
+/* Counts of what has happened in a job, by name. They outlast a coordinator. */
+#pragma once
+
+#include "policy/model/state.h"
+
+/* Creates it if need be. */
+struct counter *counter_find(struct job *job, const char *owner, const char *what);
+
+int counter_value(struct job *job, const char *owner, const char *what);
+
+/* Returns the new value. */
+int counter_increment(struct job *job, const char *owner, const char *what);
+
+void counters_free(struct job *job);

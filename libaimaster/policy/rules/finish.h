@@ -1,0 +1,19 @@
+/* How a job ends. Its outcome is decided first, and becomes its status once every process is gone.
+ */
+#pragma once
+
+#include "policy/model/job.h"
+
+/* Preload only: stay as long as a launcher with such retries may still start ranks. */
+void finish_linger(struct job *job, enum retries retries);
+
+/* The most retries that any rank's launcher has left. */
+enum retries finish_launcher_retries(const struct job *job);
+
+/* Takes `reason`. */
+void finish_fail(struct job *job, int exit_code, char *reason);
+
+void finish_request_stop(struct job *job, int signal, const char *why);
+
+/* Decides the outcome if training is done, and takes the job on towards its end. */
+void finish_settle(struct job *job);

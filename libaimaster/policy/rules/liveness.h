@@ -1,0 +1,7 @@
+/* The periodic check of every node: a silent one becomes suspect, and then lost. */
+#pragma once
+
+#include "policy/model/job.h"
+
+void liveness_heard(struct job *job, struct node *node);
+void liveness_tick(struct job *job);

@@ -1,0 +1,26 @@
+/* Stopping the job, or one instance, in order to start it again. launch.h then starts it. */
+#pragma once
+
+#include "policy/model/job.h"
+
+/* When a restart that begins now fails the job. */
+uint64_t restart_deadline_after(const struct job *job, const struct backoff *backoff,
+                                bool may_save);
+
+/* Counts a restart of the job. Here and below, `cause` is an incident, or NO_INCIDENT. */
+void restart_count(struct job *job, size_t cause);
+
+void restart_job(struct job *job, uint64_t grace_ms, const char *why, size_t cause);
+
+/* Nothing of the job runs. It starts when its nodes have joined, which is not a restart. */
+void restart_from_nothing(struct job *job);
+
+/* Preload only, with restart off: kills nothing, and waits for the launcher to restart it. */
+void restart_await_launcher(struct job *job);
+
+void restart_emit_event(struct job *job, const struct instance *instance, size_t cause);
+void restart_instance(struct job *job, struct instance *instance, uint64_t grace_ms,
+                      const char *why, size_t cause);
+
+/* Restarts the instance, or with NULL the whole job. Returns why not, or NULL. */
+const char *restart_request(struct job *job, struct instance *instance);

@@ -1,0 +1,233 @@
+#include "policy/rules/retry.h"
+
+#include <limits.h>
+#include <signal.h>
+
+#include "diagnosis/category.h"
+#include "policy/rules/finish.h"
+#include "policy/rules/placement.h"
+#include "policy/rules/restart.h"
+
+/* If the program numbers no steps, an attempt with this many is taken to have got further than the
+ * last. */
+#define RESUMED_STEPS 20
+
+/* Without the program's own step numbers this is a guess, since our count starts from 0 in each
+ * attempt. */
+static bool has_passed_last_failure(struct job *job, const struct incident *incident,
+                                    const struct instance *subject)
+{
+    bool numbered = false;
+    int step = subject ? (int)MIN(ranks_step(subject, &numbered), INT_MAX) : 0;
+    struct counter *last = counter_find(job, "struck at", incident->diagnosis.fingerprint);
+    bool past = numbered ? step - 1 > last->count : step >= RESUMED_STEPS;
+    last->count = MAX(last->count, step);
+    return past;
+}
+
+static char *verdict_forbids_retry(const struct rules *rules, const struct incident *incident,
+                                   struct error_counts counts)
+{
+    bool failure = incident->kind == INCIDENT_FAILURE;
+    if (failure && rules->fault_policy == POLICY_ON_FAILURE) {
+        return NULL;
+    }
+    switch (incident->diagnosis.verdict) {
+    case VERDICT_RETRY:
+        break;
+    case VERDICT_FATAL:
+        return alloc_printf("a restart would not cure this error (%s)%s",
+                            diagnosis_category(&incident->diagnosis) == CATEGORY_UNKNOWN
+                                ? "the program or --fatal-error says so"
+                                : incident->diagnosis.category,
+                            failure ? "; --retryable-error or --fault-tolerant-policy=OnFailure "
+                                      "would retry it"
+                                    : "");
+    case VERDICT_UNKNOWN:
+        if (counts.in_job > 1) {
+            return alloc_copy(
+                "this error is not known to be retryable, and came back after its one "
+                "retry, before training had got any further; --retryable-error or "
+                "--fault-tolerant-policy=OnFailure "
+                "would allow more");
+        }
+        break;
+    }
+    return NULL;
+}
+
+/* Why the fault is not retryable, or NULL if it is. */
+static char *why_not_retryable(struct job *job, struct incident *incident,
+                               const struct instance *subject)
+{
+    const struct rules *rules = job->rules;
+    struct error_counts counts =
+        incident->evicted ? (struct error_counts){0} : incident_count_error(job, incident);
+    if (incident->diagnosis.verdict == VERDICT_UNKNOWN &&
+        has_passed_last_failure(job, incident, subject)) {
+        counts.in_job = 1;
+    }
+    if (rules->fault_policy == POLICY_NEVER) {
+        return alloc_copy("--fault-tolerant-policy is Never");
+    }
+    char *text = verdict_forbids_retry(rules, incident, counts);
+    if (!text && counts.by_culprit > rules->max_same_error) {
+        text = alloc_printf("the same error has happened %d time%s (--max-num-of-same-error=%d)",
+                            counts.by_culprit, counts.by_culprit == 1 ? "" : "s",
+                            rules->max_same_error);
+    }
+    return text;
+}
+
+bool retry_would_end_job(struct job *job, const struct stack_diagnosis *hang)
+{
+    const struct rules *rules = job->rules;
+    const char *culprit = hang->culprits.count ? hang->culprits.items[0].instance : "";
+    const struct instance *instance = job_find(job, culprit);
+    bool alone = rules->mode == MODE_ASYNC && instance && !instance->role->essential;
+    return counter_value(job, culprit, hang->fingerprint) >= rules->max_same_error ||
+           (alone ? counter_value(job, culprit, "restart") >= rules->max_instance_restarts
+                  : job->restart.charged >= rules->max_job_restarts);
+}
+
+/* A rank got SIGTERM from outside, handled it and exited cleanly. Its peers are probably saving
+ * too, and get the full grace period. */
+static bool has_saved_on_request(const struct incident *incident)
+{
+    return incident->diagnosis.found && incident->exit_code == 128 + SIGTERM &&
+           incident->diagnosis.blame == BLAME_ROOT &&
+           diagnosis_category(&incident->diagnosis) == CATEGORY_PREEMPTED;
+}
+
+/* Takes `why`. */
+static void fail(struct job *job, struct incident *incident, struct instance *subject, char *why)
+{
+    incident_record(job, incident, INCIDENT_FAIL_JOB, alloc_printf("failing the job: %s", why));
+    if (subject && incident->culprits.count > 0 &&
+        strcmp(incident->culprits.items[0].instance, subject->name) == 0) {
+        instance_enter(job, subject, INSTANCE_FAILED);
+    }
+    int length = (int)strlen(incident->summary);
+    length -= incident->summary[length - 1] == '.';
+    if (has_saved_on_request(incident)) {
+        instances_stop_gracefully(job);
+    }
+    finish_fail(job, incident->exit_code, alloc_printf("%.*s; %s", length, incident->summary, why));
+    free(why);
+}
+
+static void act_on_job(struct job *job, struct incident *incident, struct instance *subject,
+                       char *why_not)
+{
+    const struct rules *rules = job->rules;
+    bool death = incident->kind == INCIDENT_FAILURE || incident->kind == INCIDENT_NODE_LOST;
+    if (!rules->job_restart && !job->supervised && death) {
+        free(why_not);
+        incident_record(job, incident, INCIDENT_NO_ACTION,
+                        alloc_copy("only recorded, since --enable-job-restart is off; its launcher "
+                                   "may still start it again"));
+        restart_await_launcher(job);
+    } else if (why_not) {
+        fail(job, incident, subject, why_not);
+    } else if (!rules->job_restart) {
+        fail(job, incident, subject, alloc_copy("--enable-job-restart is off"));
+    } else if (incident->evicted) {
+        incident_record(job, incident, INCIDENT_RESTART_JOB,
+                        alloc_copy("restarting the job, which costs none of its restarts"));
+        restart_job(job, rules->grace_ms, incident->summary, job_last_incident(job));
+    } else if (job->restart.charged >= rules->max_job_restarts) {
+        fail(job, incident, subject,
+             alloc_printf("no restart is left (--max-num-of-job-restart=%d)",
+                          rules->max_job_restarts));
+    } else {
+        job->restart.charged++;
+        incident_record(job, incident, INCIDENT_RESTART_JOB,
+                        alloc_printf("restarting the job (%d of %d)", job->restart.charged,
+                                     rules->max_job_restarts));
+        restart_job(job, has_saved_on_request(incident) ? rules->grace_ms : rules->fault_grace_ms,
+                    incident->summary, job_last_incident(job));
+    }
+}
+
+static double failure_rate_with(const struct job *job, const struct instance *subject)
+{
+    size_t workers = 0;
+    size_t given_up = 0;
+    size_t leaders = 0;
+    ARRAY_EACH (item, job->instances) {
+        const struct instance *instance = *item;
+        if (role_leads(instance->role)) {
+            leaders++;
+        } else if (instance->role->duty == DUTY_TRAIN) {
+            workers++;
+            given_up += instance == subject || instance->state == INSTANCE_FAILED;
+        }
+    }
+    /* Under preload only, some may not have attached yet. */
+    if (job->preload.trainers_expected > workers + leaders) {
+        workers = job->preload.trainers_expected - leaders;
+    }
+    return workers ? (double)given_up / (double)workers : 0;
+}
+
+static void give_up(struct job *job, struct incident *incident, struct instance *subject, char *why)
+{
+    double rate = failure_rate_with(job, subject);
+    double tolerated = job->rules->max_failure_rate;
+    if (tolerated < 0) {
+        fail(job, incident, subject,
+             alloc_printf("%s, and --max-tolerated-failure-rate is off", why));
+    } else if (rate > tolerated) {
+        fail(
+            job, incident, subject,
+            alloc_printf("%s, and %.0f%% of the workers are lost (--max-tolerated-failure-rate=%g)",
+                         why, 100 * rate, tolerated));
+    } else {
+        incident_record(job, incident, INCIDENT_NO_ACTION,
+                        alloc_printf("going on without %s: %s", subject->name, why));
+        instance_stop(job, subject, job->supervised ? SIGTERM : SIGKILL, job->rules->fault_grace_ms,
+                      incident->summary);
+        instance_enter(job, subject, INSTANCE_FAILED);
+    }
+    free(why);
+}
+
+static void act_on_instance(struct job *job, struct incident *incident, struct instance *subject,
+                            char *why_not)
+{
+    const struct rules *rules = job->rules;
+    int restarts = incident->evicted ? 0 : counter_increment(job, subject->name, "restart");
+    if (!why_not && restarts > rules->max_instance_restarts) {
+        why_not = alloc_printf("it has no restart left (--max-num-of-instance-restart=%d)",
+                               rules->max_instance_restarts);
+    }
+    if (why_not) {
+        give_up(job, incident, subject, why_not);
+        return;
+    }
+    incident_record(
+        job, incident, INCIDENT_RESTART_INSTANCE,
+        incident->evicted
+            ? alloc_printf("restarting %s, which costs none of its restarts", subject->name)
+            : alloc_printf("restarting %s (%d of %d)", subject->name, restarts,
+                           rules->max_instance_restarts));
+    restart_instance(job, subject, rules->fault_grace_ms, incident->summary,
+                     job_last_incident(job));
+}
+
+void retry_decide(struct job *job, struct incident *incident, struct instance *subject)
+{
+    if (job_is_decided(job)) {
+        incident_record(job, incident, INCIDENT_NO_ACTION,
+                        alloc_copy("training had already finished"));
+        instance_enter(job, subject, INSTANCE_FAILED);
+        return;
+    }
+    char *why_not = why_not_retryable(job, incident, subject);
+    if (job->rules->mode == MODE_ASYNC && !subject->role->essential) {
+        act_on_instance(job, incident, subject, why_not);
+    } else {
+        act_on_job(job, incident, subject, why_not);
+    }
+    placement_note_incident(job, incident);
+}
