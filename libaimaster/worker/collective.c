@@ -17,7 +17,7 @@ struct group {
 };
 
 /* Oldest first. The search is linear, as it rarely holds more than a few rows. */
-struct table {
+struct lookup_table {
     size_t count;
     struct table_row {
         uint64_t key;
@@ -26,10 +26,10 @@ struct table {
 };
 
 /* All guarded by rank_lock. */
-static struct table groups;   /* by id and size */
-static struct table handles;  /* to groups */
-static struct table requests; /* to slots */
-static struct table_row *table_find(struct table *table, uint64_t key)
+static struct lookup_table groups;   /* by id and size */
+static struct lookup_table handles;  /* to groups */
+static struct lookup_table requests; /* to slots */
+static struct table_row *table_find(struct lookup_table *table, uint64_t key)
 {
     for (size_t i = 0; i < table->count; i++) {
         if (table->rows[i].key == key) {
@@ -39,7 +39,7 @@ static struct table_row *table_find(struct table *table, uint64_t key)
     return NULL;
 }
 
-static bool table_add(struct table *table, uint64_t key, const void *value)
+static bool table_add(struct lookup_table *table, uint64_t key, const void *value)
 {
     if (table->count == TABLE_SIZE) {
         return false;
@@ -48,7 +48,7 @@ static bool table_add(struct table *table, uint64_t key, const void *value)
     return true;
 }
 
-static bool table_take(struct table *table, uint64_t key, const void **value)
+static bool table_take(struct lookup_table *table, uint64_t key, const void **value)
 {
     struct table_row *row = table_find(table, key);
     if (!row) {

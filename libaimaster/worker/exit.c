@@ -19,9 +19,9 @@ static void mark_exit(int status, void *unused)
     }
 }
 
-/* Handlers run in reverse, so this one follows the host's: a process that
- * crashes in one of its own has not exited well. And _exit is called from
- * signal handlers and after vfork, where dlsym is unsafe. */
+/* Exit handlers run in reverse order, so ours runs after the host's: a process that crashes in one
+ * of its own must not be marked as exited. The real _exit is looked up now, because it may be
+ * called from a signal handler or after vfork, where dlsym is unsafe. */
 static __attribute__((constructor)) void watch_exit(void)
 {
     next_exit = (void (*)(int))dlsym(RTLD_NEXT, "_exit");

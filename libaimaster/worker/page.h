@@ -14,7 +14,8 @@
  * a new agent must allow its first rank a moment.
  *
  * The agent trusts nothing here: any count may be out of range and any string
- * unterminated. Fields are only ever appended within one PAGE_VERSION. */
+ * unterminated. The library and the agent come from one install, so the layout may
+ * change freely. A page that is too short or has another PAGE_VERSION is refused. */
 #pragma once
 
 #include <stdatomic.h>
@@ -103,8 +104,9 @@ struct page_cuda {
     _Atomic uint32_t last_error;
     _Atomic uint32_t fault_told;                    /* written by the agent */
     _Atomic uint64_t errors[PAGE_CUDA_ERRORS / 64]; /* a bit for each code ever returned */
-    /* Calls under way: 0, or the time at which one began * 256 + its page_cuda_call.
-     * They are left behind when the page moves, lest the end of one be lost. */
+    /* Calls under way: 0, or the time at which one began * 256 + its page_cuda_call. They are not
+     * copied when the page moves: a call that ended during the copy would look under way for
+     * ever. */
     _Atomic uint64_t waits[PAGE_CUDA_WAITS];
 };
 
@@ -112,7 +114,7 @@ struct page_cuda {
 enum page_ending {
     PAGE_ENDING_NONE,
     PAGE_ENDING_TEARDOWN, /* its program has ended with status 0, and only teardown is left */
-    PAGE_ENDING_EXEC,     /* it has made way for another program */
+    PAGE_ENDING_EXEC,     /* it has called exec */
 };
 
 // NOLINTNEXTLINE(clang-analyzer-optin.performance.Padding): each writer has its own cache line.
@@ -153,9 +155,9 @@ struct page {
     _Atomic uint32_t exited;            /* stored after exit_status */
     int32_t exit_status;
 
-    /* An uncaught exception's traceback, or a reported error. `errors` grows
-     * after the rest is written. It is void if it is empty, or once `steps`
-     * is not `error_steps`. */
+    /* An uncaught exception's traceback, or a reported error. `errors` is incremented after the
+     * rest is written. The error no longer counts if it is empty, or once `steps` differs from
+     * `error_steps`. */
     _Atomic uint32_t errors;
     uint32_t error_verdict; /* enum aimaster_verdict */
     uint64_t error_steps;
@@ -166,7 +168,7 @@ struct page {
 
     _Atomic uint32_t collective_count;
     _Atomic uint64_t collectives_left; /* of all kinds, also those with no slot */
-    _Atomic uint64_t collective_ns;    /* finished stretches with one or more in flight */
+    _Atomic uint64_t collective_ns;    /* time with one or more in flight, less the current wait */
 
     _Atomic uint32_t polls_stop; /* it calls aimaster_should_stop */
 
@@ -185,11 +187,7 @@ struct page {
      * What is never touched takes no memory. */
     char environment[PAGE_ENVIRONMENT_SIZE];
 
-    /* The page of release 0.1.0 ends here. */
     _Alignas(64) struct page_communicator communicators[PAGE_COLLECTIVES];
     struct page_cuda cuda;
     struct page_socket sockets[PAGE_SOCKETS]; /* by descriptor */
 };
-
-#define PAGE_FIRST_SIZE offsetof(struct page, communicators)
-_Static_assert(PAGE_FIRST_SIZE == 183616, "fields are only appended");

@@ -29,7 +29,7 @@ enum { INDEX_SHIFT = 3, NUMBER_SHIFT = 11 };
 _Static_assert(PAGE_COLLECTIVES == 1 << (NUMBER_SHIFT - INDEX_SHIFT), "any index is in range");
 
 /* One for each slot of the page, with completions. NCCL's threads share them. */
-static struct counter {
+static struct call_counter {
     const struct context *context; /* NULL once its communicator has ended */
     uint64_t enqueued;
     uint64_t entered;
@@ -112,7 +112,7 @@ static void count_channel(uintptr_t handle, bool begins)
 {
     int index = (int)((handle >> INDEX_SHIFT) % PAGE_COLLECTIVES);
     uint64_t number = handle >> NUMBER_SHIFT;
-    struct counter *counter = &counters[index];
+    struct call_counter *counter = &counters[index];
     pthread_mutex_lock(&counters_mutex);
     const struct nccl_bridge *bridge = counter->context ? counter->context->bridge : NULL;
     if (bridge && begins) {
@@ -267,7 +267,8 @@ static int init_v5(void **context, uint64_t id, int *mask, const char *name, int
 static int finalize(void *context)
 {
     pthread_mutex_lock(&counters_mutex);
-    for (struct counter *counter = counters; counter < counters + PAGE_COLLECTIVES; counter++) {
+    for (struct call_counter *counter = counters; counter < counters + PAGE_COLLECTIVES;
+         counter++) {
         if (context && counter->context == context) {
             counter->context->bridge->end_wait(counter->channels ? counter->wait : NULL);
             counter->channels = 0;
