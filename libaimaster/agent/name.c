@@ -7,6 +7,7 @@
 #include <unistd.h>
 
 #include "agent/state.h"
+#include "base/proc/file.h"
 #include "base/text.h"
 
 #define AGENT_NAME_PREFIX "aimaster"
@@ -19,14 +20,10 @@ static uint64_t hash_string(uint64_t hash, const char *text)
 /* A pid and a start time name a process only within one boot and one pid namespace. */
 static uint64_t hash_host(void)
 {
-    char boot[64] = "";
-    FILE *file = fopen("/proc/sys/kernel/random/boot_id", "re");
-    if (file) {
-        fread(boot, 1, sizeof boot - 1, file);
-        fclose(file);
-    }
+    char boot[64];
+    proc_text(boot, sizeof boot, "sys/kernel/random/boot_id");
     struct stat pids = {0};
-    stat("/proc/self/ns/pid", &pids);
+    proc_stat(&pids, "self/ns/pid");
     return text_hash(hash_string(TEXT_HASH_START, boot), (const char *)&pids.st_ino,
                      sizeof pids.st_ino);
 }

@@ -1,6 +1,7 @@
 #include "base/self.h"
 
 #include <libgen.h>
+#include <limits.h>
 #include <stdio.h>
 #include <string.h>
 #include <sys/prctl.h>
@@ -8,6 +9,7 @@
 #include <unistd.h>
 
 #include "base/alloc.h"
+#include "base/proc/file.h"
 
 static char *title;
 static size_t title_size;
@@ -40,10 +42,23 @@ const char *self_node(void)
     return names.nodename;
 }
 
-char *self_library(void)
+/* Unlike realpath, readlink still works after an upgrade has replaced the program. */
+char *self_program(void)
 {
-    char *program = realpath("/proc/self/exe", NULL);
-    char *path = alloc_printf("%s/lib/libaimaster.so", program ? dirname(dirname(program)) : "..");
+    char path[PATH_MAX] = "";
+    return readlink(proc_path("self/exe").text, path, sizeof path - 1) > 0 ? alloc_copy(path)
+                                                                           : NULL;
+}
+
+char *self_file(const char *relative)
+{
+    char *program = self_program();
+    char *path = alloc_printf("%s/%s", program ? dirname(dirname(program)) : "..", relative);
     free(program);
     return path;
+}
+
+char *self_library(void)
+{
+    return self_file("lib/libaimaster.so");
 }

@@ -18,7 +18,7 @@
 #include "base/alloc.h"
 #include "base/clock.h"
 #include "base/log_file.h"
-#include "base/self.h"
+#include "base/spawn.h"
 #include "base/thread.h"
 
 #define BEHIND_SIZE (1024 * 1024)
@@ -227,14 +227,14 @@ static uint64_t exit_wait_ms(const struct writer *writer)
 static void hand_over(struct writer *writer)
 {
     pthread_cancel(writer->thread);
-    if (!join(writer) || fork() != 0) {
+    struct spawn_options options = {.name = "aim-output", .detail = "waits for its reader"};
+    if (!join(writer) || spawn(&options) != 0) {
         return;
     }
     for (int fd = 0; fd < writer->reader_fd; fd++) {
         close(fd);
     }
     closefrom(writer->reader_fd + 1);
-    self_retitle("aim-output", "waits for its reader");
     signal(SIGPIPE, SIG_DFL);
     sigprocmask(SIG_SETMASK, &(sigset_t){0}, NULL);
     work(writer);

@@ -1,4 +1,4 @@
-add_library(options STATIC environ.c no_effect.c options.c table.c values.c scheduler.c
+add_library(options STATIC no_effect.c options.c table.c values.c scheduler.c
     scheduler/hostlist.c scheduler/kubernetes.c scheduler/launchers.c scheduler/pals.c
     scheduler/pmix.c scheduler/rank_only.c scheduler/slurm.c)
 target_link_libraries(options PUBLIC agent)

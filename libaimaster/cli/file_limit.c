@@ -1,10 +1,10 @@
 #include "cli/file_limit.h"
 
-#include <dirent.h>
 #include <sys/param.h>
 #include <sys/resource.h>
 
 #include "agent/launch/addresses.h"
+#include "base/proc/file.h"
 #include "wire/channel.h"
 
 enum {
@@ -25,16 +25,9 @@ enum {
 /* The descriptors that this process inherited. */
 static size_t count_open_files(void)
 {
-    DIR *directory = opendir("/proc/self/fd");
-    if (!directory) {
-        return 0;
-    }
-    size_t count = 0;
-    for (const struct dirent *entry; (entry = readdir(directory));) {
-        count += entry->d_name[0] != '.';
-    }
-    closedir(directory);
-    return count;
+    struct proc_numbers descriptors = proc_list("self/fd");
+    free(descriptors.items);
+    return descriptors.count;
 }
 
 /* A spare may get any node's instances, and node 0 has the most. */

@@ -1,11 +1,8 @@
 #include "cli/listeners.h"
 
-#include <signal.h>
-#include <sys/param.h>
-#include <sys/prctl.h>
 #include <unistd.h>
 
-#include "base/self.h"
+#include "base/spawn.h"
 #include "base/text.h"
 #include "cli/commands.h"
 #include "coordinator/coordinator.h"
@@ -114,37 +111,22 @@ int listeners_run_coordinator(struct listeners *listeners)
     return coordinate(listeners, NULL, false);
 }
 
-/* If the coordinator inherited a keeper's socket, that keeper would not notice the agent's death,
- * and its instance would keep running. */
-static void close_agent_files(const struct listeners *listeners)
-{
-    int lock = listeners->run_dir.locks[USER_COORDINATOR];
-    int last = MAX(lock, MAX(listeners->listener, listeners->http_listener));
-    for (int fd = STDERR_FILENO + 1; fd < last; fd++) {
-        if (fd != lock && fd != listeners->listener && fd != listeners->http_listener) {
-            close(fd);
-        }
-    }
-    closefrom(last + 1);
-}
-
-/* The coordinator gets its own session, blocks all signals, and is killed when the agent dies. */
+/* The coordinator keeps only its own descriptors. If it inherited a keeper's socket, that keeper
+ * would not notice the agent's death, and its instance would keep running. */
 pid_t listeners_fork_coordinator(void *data, bool under_way)
 {
     struct listeners *listeners = data;
-    sigset_t all;
-    sigset_t before;
-    sigfillset(&all);
-    pthread_sigmask(SIG_SETMASK, &all, &before);
-    pid_t parent = getpid();
-    pid_t pid = fork();
+    pid_t pid =
+        spawn(&(struct spawn_options){.own_session = true,
+                                      .dies_with_parent = true,
+                                      .signals = SPAWN_SIGNALS_BLOCKED,
+                                      .close_others = true,
+                                      .keep = {listeners->run_dir.locks[USER_COORDINATOR],
+                                               listeners->listener, listeners->http_listener},
+                                      .name = "aim-coordinator",
+                                      .detail = listeners->run_dir.path});
     if (pid == 0) {
-        setsid();
-        prctl(PR_SET_PDEATHSIG, SIGKILL);
-        close_agent_files(listeners);
-        self_retitle("aim-coordinator", listeners->run_dir.path);
-        _exit(getppid() == parent ? coordinate(listeners, &listeners->agent_id, under_way) : 1);
+        _exit(coordinate(listeners, &listeners->agent_id, under_way));
     }
-    pthread_sigmask(SIG_SETMASK, &before, NULL);
     return pid;
 }

@@ -1,6 +1,5 @@
 #include "cli/orphans.h"
 
-#include <dirent.h>
 #include <signal.h>
 #include <string.h>
 #include <time.h>
@@ -8,36 +7,25 @@
 
 #include "agent/name.h"
 #include "base/clock.h"
+#include "base/proc/file.h"
 #include "base/text.h"
 #include "cli/commands.h"
-#include "cli/environ.h"
 
 #define MEMFD_PREFIX "/memfd:aimaster:" /* see worker/handover.c */
 #define POLL_NS 2000000
 #define NAMED_MAX 8
 
-static FILE *open_entry(pid_t pid, const char *name)
-{
-    char path[64];
-    snprintf(path, sizeof path, "/proc/%d/%s", pid, name);
-    return fopen(path, "re");
-}
-
-struct program {
+struct program_name {
     char name[32];
 };
 
-static struct program program_of(pid_t pid)
+static struct program_name program_of(pid_t pid)
 {
-    struct program program = {""};
-    char line[sizeof program.name];
-    FILE *file = open_entry(pid, "comm");
-    if (file && fgets(line, sizeof line, file)) {
-        line[strcspn(line, "\n")] = '\0';
-        TEXT_COPY_CLEAN(program.name, line);
-    }
-    if (file) {
-        fclose(file);
+    struct program_name program = {""};
+    struct process process;
+    if (proc_read(pid, &process)) {
+        process.name[strcspn(process.name, "\n")] = '\0';
+        TEXT_COPY_CLEAN(program.name, process.name);
     }
     return program;
 }
@@ -45,24 +33,19 @@ static struct program program_of(pid_t pid)
 /* The memfd that a rank shares with its agent has the agent's name in its own. */
 static bool read_agent_from_page(pid_t pid, struct agent_identity *out)
 {
-    FILE *maps = open_entry(pid, "maps");
-    if (!maps) {
-        return false;
-    }
+    char *maps = proc_contents(NULL, "%d/maps", pid);
     bool found = false;
-    char *line = NULL;
-    for (size_t capacity = 0; !found && getline(&line, &capacity, maps) > 0;) {
-        const char *memfd = strstr(line, MEMFD_PREFIX);
-        found = memfd && agent_name_parse(memfd + strlen(MEMFD_PREFIX), out);
+    for (const char *at = maps; at && !found && (at = strstr(at, MEMFD_PREFIX));) {
+        at += strlen(MEMFD_PREFIX);
+        found = agent_name_parse(at, out);
     }
-    free(line);
-    fclose(maps);
+    free(maps);
     return found;
 }
 
 static bool has_variable(pid_t pid, const char *name)
 {
-    char *value = environ_of(pid, name);
+    char *value = proc_variable(pid, name);
     bool found = value != NULL;
     free(value);
     return found;
@@ -74,7 +57,7 @@ static bool has_variable(pid_t pid, const char *name)
 static bool names_dead_agent(pid_t pid, const struct agent_identity *self,
                              struct agent_identity *agent)
 {
-    char *name = environ_of(pid, "AIMASTER_AGENT");
+    char *name = proc_variable(pid, "AIMASTER_AGENT");
     bool named = name ? has_variable(pid, "AIMASTER_INSTANCE") && agent_name_parse(name, agent)
                       : !has_variable(pid, "PATH") && read_agent_from_page(pid, agent);
     free(name);
@@ -122,20 +105,16 @@ static void add(struct processes *orphans, const struct process *process)
 /* Most processes cost one system call here, where proc_scan would read a file for each. */
 static void add_by_agent_name(struct processes *orphans, const struct agent_identity *self)
 {
-    DIR *directory = opendir("/proc");
-    if (!directory) {
-        return;
-    }
-    for (const struct dirent *entry; (entry = readdir(directory));) {
-        pid_t pid = (pid_t)strtol(entry->d_name, NULL, 10);
+    struct proc_numbers pids = proc_list(".");
+    ARRAY_EACH (pid, pids) {
         struct process process;
         struct agent_identity agent;
-        if (pid > 0 && represents_its_session(pid) && proc_read(pid, &process) &&
-            names_dead_agent(pid, self, &agent) && was_reparented(&process, &agent)) {
+        if (represents_its_session(*pid) && proc_read(*pid, &process) &&
+            names_dead_agent(*pid, self, &agent) && was_reparented(&process, &agent)) {
             add(orphans, &process);
         }
     }
-    closedir(directory);
+    free(pids.items);
 }
 
 /* Adds the orphans' children and the rest of their sessions, whatever their environment. */

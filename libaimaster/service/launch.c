@@ -8,6 +8,7 @@
 #include <unistd.h>
 
 #include "base/alloc.h"
+#include "base/spawn.h"
 #include "service/dlc.h"
 #include "service/subprocess.h"
 #include "service/tail.h"
@@ -65,12 +66,14 @@ enum launch_state launch_state(const char *dir)
 
 void launch_begin(const char *dir, json_t *command)
 {
-    if (fork() == 0) {
-        subprocess_detach();
+    struct spawn_options options = {.own_session = true,
+                                    .signals = SPAWN_SIGNALS_DEFAULT,
+                                    .input = SPAWN_NULL,
+                                    .output = SPAWN_NULL,
+                                    .close_others = true};
+    if (spawn(&options) == 0) {
         bool ready = dup2(open_at(dir, "/" LAUNCH_CONSOLE, O_WRONLY | O_CREAT | O_APPEND),
                           STDERR_FILENO) == STDERR_FILENO;
-        dup2(open("/dev/null", O_WRONLY), STDOUT_FILENO);
-        dup2(open("/dev/null", O_RDONLY), STDIN_FILENO);
         closefrom(STDERR_FILENO + 1);
         /* `aimaster run` leaves this descriptor open, and passes it to no pod. */
         if (!ready || !claim(open_at(dir, LOCK_SUFFIX, O_RDWR | O_CREAT))) {

@@ -7,6 +7,7 @@
 
 #include "base/alloc.h"
 #include "base/files.h"
+#include "base/self.h"
 #include "service/machine.h"
 #include "service/slurm.h"
 
@@ -28,7 +29,7 @@ static char *make_jobs_dir(struct queue *queue)
 char *queue_open(struct queue *queue, const struct service_config *config)
 {
     *queue = (struct queue){.config = config,
-                            .program = realpath("/proc/self/exe", NULL),
+                            .program = self_program(),
                             .signalled = json_object(),
                             .partitions = json_object()};
     char *error = queue->program ? NULL : alloc_printf("/proc/self/exe: %s", strerror(errno));

@@ -1,7 +1,6 @@
 #include "service/subprocess.h"
 
 #include <errno.h>
-#include <fcntl.h>
 #include <signal.h>
 #include <stdbool.h>
 #include <string.h>
@@ -12,6 +11,7 @@
 
 #include "base/alloc.h"
 #include "base/clock.h"
+#include "base/spawn.h"
 
 #define NOT_RUNNABLE 127
 #define PAUSE_NS 5000000
@@ -23,15 +23,6 @@ char **subprocess_argv(const json_t *command)
         words[i] = (char *)json_string_value(json_array_get(command, i));
     }
     return words;
-}
-
-void subprocess_detach(void)
-{
-    setsid();
-    closefrom(STDERR_FILENO + 1);
-    for (int number = 1; number < NSIG; number++) {
-        signal(number, SIG_DFL);
-    }
 }
 
 void subprocess_exec(const json_t *command)
@@ -46,12 +37,14 @@ void subprocess_exec(const json_t *command)
 void subprocess_start(struct subprocess *subprocess, json_t *command)
 {
     int fd = memfd_create("subprocess", MFD_CLOEXEC);
-    pid_t pid = fd < 0 ? -1 : fork();
+    struct spawn_options options = {.own_session = true,
+                                    .signals = SPAWN_SIGNALS_DEFAULT,
+                                    .input = SPAWN_NULL,
+                                    .output = fd,
+                                    .errors = fd,
+                                    .close_others = true};
+    pid_t pid = fd < 0 ? -1 : spawn(&options);
     if (pid == 0) {
-        dup2(open("/dev/null", O_RDONLY), STDIN_FILENO);
-        dup2(fd, STDOUT_FILENO);
-        dup2(fd, STDERR_FILENO);
-        subprocess_detach();
         subprocess_exec(command);
     }
     *subprocess = (struct subprocess){.pid = pid, .fd = fd, .status = SUBPROCESS_KILLED};

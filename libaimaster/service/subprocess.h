@@ -29,8 +29,5 @@ void subprocess_free(struct subprocess *subprocess);
 /* The command as execv's argv. free() the result, whose strings belong to the JSON array. */
 char **subprocess_argv(const json_t *command);
 
-/* Call it after fork: starts a new session, closes our descriptors and resets signal handlers. */
-void subprocess_detach(void);
-
 /* Never returns. */
 _Noreturn void subprocess_exec(const json_t *command);

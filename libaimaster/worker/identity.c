@@ -6,15 +6,27 @@
 #include <time.h>
 #include <unistd.h>
 
+#include "job/launchers.h"
+
+/* `variable` has the form NAME=VALUE. */
+static bool is_named(const char *variable, const char *name)
+{
+    return variable[0] == name[0] && strncmp(variable, name, strlen(name)) == 0 &&
+           variable[strlen(name)] == '=';
+}
+
 static bool is_identifying(const char *variable)
 {
-    static const char *const prefixes[] = {PAGE_VARIABLE_PREFIXES};
-    for (size_t i = 0; i < sizeof prefixes / sizeof *prefixes; i++) {
-        if (strncmp(variable, prefixes[i], strlen(prefixes[i])) == 0) {
-            return true;
-        }
+    bool found = false;
+    for (size_t i = 0; i < sizeof launchers / sizeof *launchers; i++) {
+        found |= is_named(variable, launchers[i].mark) || is_named(variable, launchers[i].rank) ||
+                 is_named(variable, launchers[i].size);
     }
-    return false;
+    for (size_t i = 0; i < sizeof launcher_other_variables / sizeof *launcher_other_variables;
+         i++) {
+        found |= is_named(variable, launcher_other_variables[i]);
+    }
+    return found;
 }
 
 static void copy_environment(struct page *page)

@@ -35,13 +35,6 @@
  * and writes only to that from then on: the agent must map the new one. */
 #define PAGE_LEASE_MS 3000
 
-/* Variables that start with one of these are copied into `environment`. */
-#define PAGE_VARIABLE_PREFIXES                                                                     \
-    "AIMASTER_INSTANCE=", "AIMASTER_ATTEMPT=", "RANK=", "WORLD_SIZE=", "TORCHELASTIC_",            \
-        "OMPI_COMM_WORLD_",                                                                        \
-        "PMI_RANK=", "PMI_SIZE=", "PMIX_RANK=", "SLURM_PROCID=", "SLURM_NTASKS=",                  \
-        "SLURM_STEP_NUM_TASKS=", "PADDLE_TRAINER_ID=", "PADDLE_TRAINERS_NUM=", "TF_CONFIG="
-
 enum {
     PAGE_SECTIONS = 16,
     PAGE_SECTION_NAME_SIZE = 48,

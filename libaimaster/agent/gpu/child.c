@@ -2,23 +2,18 @@
 
 #include <errno.h>
 #include <event2/buffer.h>
-#include <fcntl.h>
 #include <inttypes.h>
-#include <libgen.h>
 #include <signal.h>
-#include <spawn.h>
 #include <string.h>
 #include <unistd.h>
 
 #include "base/alloc.h"
 #include "base/self.h"
+#include "base/spawn.h"
 
 char *gpu_program(void)
 {
-    char *library = self_library();
-    char *path = alloc_printf("%s/libexec/aimaster/gpu", dirname(dirname(library)));
-    free(library);
-    return path;
+    return self_file("libexec/aimaster/gpu");
 }
 
 void gpu_check_line(struct gpu_check_line *line, int expected, uint64_t timeout_ms, bool json)
@@ -32,32 +27,17 @@ void gpu_check_line(struct gpu_check_line *line, int expected, uint64_t timeout_
 /* It has a session of its own, so that a Ctrl-C is not taken for its failure. */
 int gpu_child_start(struct gpu_child *child, char **arguments)
 {
-    int ends[2];
-    if (pipe2(ends, O_CLOEXEC) != 0) {
-        return errno;
-    }
-    posix_spawnattr_t attributes;
-    posix_spawnattr_init(&attributes);
-    posix_spawnattr_setflags(&attributes, POSIX_SPAWN_SETSID);
-    posix_spawn_file_actions_t files;
-    posix_spawn_file_actions_init(&files);
-    posix_spawn_file_actions_adddup2(&files, ends[1], STDOUT_FILENO);
-    posix_spawn_file_actions_addopen(&files, STDIN_FILENO, "/dev/null", O_RDWR, 0);
-    posix_spawn_file_actions_adddup2(&files, STDIN_FILENO, STDERR_FILENO);
-    posix_spawn_file_actions_addclosefrom_np(&files, STDERR_FILENO + 1);
+    struct spawn_options options = {
+        .own_session = true, .input = SPAWN_NULL, .errors = SPAWN_NULL, .close_others = true};
+    int output = -1;
     arguments[0] = gpu_program();
-    pid_t pid;
-    int error = posix_spawn(&pid, arguments[0], &files, &attributes, arguments, environ);
+    pid_t pid = spawn_with_output(options, arguments, &output);
+    int error = errno;
     free(arguments[0]);
-    posix_spawn_file_actions_destroy(&files);
-    posix_spawnattr_destroy(&attributes);
-    close(ends[1]);
-    if (error) {
-        close(ends[0]);
+    if (pid < 0) {
         return error;
     }
-    fcntl(ends[0], F_SETFL, O_NONBLOCK);
-    *child = (struct gpu_child){pid, ends[0], evbuffer_new()};
+    *child = (struct gpu_child){pid, output, evbuffer_new()};
     return 0;
 }
 

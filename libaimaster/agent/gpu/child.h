@@ -16,13 +16,13 @@ struct gpu_child {
 /* `arguments` starts with a slot for the program's path. Returns 0 or an errno. */
 int gpu_child_start(struct gpu_child *child, char **arguments);
 
-/* The next whole line, or NULL for now. */
+/* The next line of its output, or NULL if no whole line has arrived yet. */
 json_t *gpu_child_read(struct gpu_child *child);
 
 /* Kills it, and leaves it to the agent to reap. */
 void gpu_child_end(struct gpu_child *child);
 
-/* A new string. */
+/* The program's path, as a new string. */
 char *gpu_program(void);
 
 /* The arguments for a check, as gpu_child_start takes them. */

@@ -1,7 +1,6 @@
 #include "agent/launch/keeper.h"
 
 #include <errno.h>
-#include <fcntl.h>
 #include <poll.h>
 #include <signal.h>
 #include <stdio.h>
@@ -14,9 +13,8 @@
 
 #include "base/clock.h"
 #include "base/proc.h"
-#include "base/self.h"
+#include "base/spawn.h"
 
-#define SOCKET_FD 3
 #define KILL_AGAIN_MS 50
 #define FILTER_CHECK_MS 10
 #define FILTER_MS 500
@@ -24,22 +22,14 @@
 static void tell(int kind, int value)
 {
     struct keeper_message message = {.kind = kind, .value = value};
-    send(SOCKET_FD, &message, sizeof message, MSG_NOSIGNAL);
+    send(SPAWN_SOCKET_FD, &message, sizeof message, MSG_NOSIGNAL);
 }
 
 static _Noreturn void become_instance(const struct keeper_order *order)
 {
     prctl(PR_SET_PTRACER, order->agent); /* under Yama, lets the agent's children take stacks */
-    setsid();
-    prctl(PR_SET_PDEATHSIG, SIGKILL);
     setrlimit(RLIMIT_NOFILE, &order->open_files);
-    close(SOCKET_FD);
-    for (int number = 1; number < NSIG; number++) {
-        signal(number, SIG_DFL);
-    }
-    sigset_t none;
-    sigemptyset(&none);
-    sigprocmask(SIG_SETMASK, &none, NULL);
+    close(SPAWN_SOCKET_FD);
     execvpe(order->command[0], order->command, order->environment);
     int error = errno;
     dprintf(STDERR_FILENO, "aimaster: cannot run %s: %s\n", order->command[0], strerror(error));
@@ -59,15 +49,16 @@ static bool has_filter(void)
     return found;
 }
 
-/* After `exec > >(filter)`, the last output, and so the error, is still on its
- * way when the first process has exited. An order to kill ends the wait. */
+/* After a shell's `exec > >(filter)`, the filter may still hold the last output, and so the error,
+ * when the first process has exited. Anything that arrives from the agent ends the wait. */
 static void wait_for_filters(void)
 {
     uint64_t deadline_ms = clock_monotonic_ms() + FILTER_MS;
     siginfo_t child;
     while (waitid(P_ALL, 0, &child, WEXITED | WNOHANG | WNOWAIT) == 0 && has_filter() &&
            clock_monotonic_ms() < deadline_ms &&
-           poll(&(struct pollfd){.fd = SOCKET_FD, .events = POLLIN}, 1, FILTER_CHECK_MS) == 0) {
+           poll(&(struct pollfd){.fd = SPAWN_SOCKET_FD, .events = POLLIN}, 1, FILTER_CHECK_MS) ==
+               0) {
     }
 }
 
@@ -86,33 +77,11 @@ static bool reap(pid_t *first)
     return pid == 0;
 }
 
-/* Theirs then fall to us in turn. A scan of /proc costs as much as the machine has
- * processes, and every keeper would make one just when a restart waits for it.
- * Returns false if this kernel does not list children. */
-static bool kill_children(void)
-{
-    char list[4096];
-    int fd = open("/proc/thread-self/children", O_RDONLY);
-    if (fd < 0) {
-        return false;
-    }
-    ssize_t size = read(fd, list, sizeof list - 1);
-    close(fd);
-    list[size > 0 ? size : 0] = '\0';
-    for (char *at = list;;) {
-        pid_t child = (pid_t)strtol(at, &at, 10);
-        if (child <= 0 || *at != ' ') { /* the last may be cut short */
-            return true;
-        }
-        kill(-child, SIGKILL); /* any group that it leads: at once and race-free */
-        kill(child, SIGKILL);
-    }
-}
-
-/* Anything else on the socket is its end. */
+/* Returns whether the agent has asked us to let orphans go. Any other event on the socket means
+ * that the agent has closed it. */
 static bool lets_go(void)
 {
-    if (recv(SOCKET_FD, &(char){0}, 1, MSG_DONTWAIT) != 1) {
+    if (recv(SPAWN_SOCKET_FD, &(char){0}, 1, MSG_DONTWAIT) != 1) {
         return false;
     }
     prctl(PR_SET_CHILD_SUBREAPER, 0);
@@ -120,20 +89,23 @@ static bool lets_go(void)
     return true;
 }
 
+/* Reaps children until none is left. Once the socket closes, it kills them: their own children are
+ * then reparented to us, and killed on the next pass. A scan of /proc is the last resort, because
+ * its cost grows with the machine, and every keeper would make one while a restart waits. */
 static void watch(pid_t first)
 {
     sigset_t child;
     sigemptyset(&child);
     sigaddset(&child, SIGCHLD);
     struct pollfd waits[] = {{.fd = signalfd(-1, &child, SFD_NONBLOCK), .events = POLLIN},
-                             {.fd = SOCKET_FD, .events = POLLIN}};
+                             {.fd = SPAWN_SOCKET_FD, .events = POLLIN}};
     bool killing = false;
-    bool stuck = false; /* a child that is slow to die must not shield its own */
+    bool stuck = false; /* a child is slow to die, so its descendants have not reached us */
     while (reap(&first)) {
         if (killing && first > 0) {
             kill(-first, SIGKILL);
         }
-        if (killing && (!kill_children() || stuck)) {
+        if (killing && (!proc_kill_children() || stuck)) {
             proc_signal_descendants(getpid(), SIGKILL);
         }
         stuck = poll(waits, killing ? 1 : 2, killing || waits[0].fd < 0 ? KILL_AGAIN_MS : -1) == 0;
@@ -144,22 +116,22 @@ static void watch(pid_t first)
     }
 }
 
-static void become_keeper(int socket, const char *instance)
+/* Every signal stays blocked, so that only SIGKILL can end a keeper while it has children. */
+static struct spawn_options keeper_options(int socket, const char *instance)
 {
-    setsid();
-    prctl(PR_SET_CHILD_SUBREAPER, 1);
-    dup2(socket, SOCKET_FD);
-    closefrom(SOCKET_FD + 1);
-    self_retitle("aim-keeper", instance);
+    return (struct spawn_options){.own_session = true,
+                                  .subreaper = true,
+                                  .signals = SPAWN_SIGNALS_BLOCKED,
+                                  .socket = socket,
+                                  .close_others = true,
+                                  .name = "aim-keeper",
+                                  .detail = instance};
 }
 
-/* Every signal stays blocked: only SIGKILL ends a keeper before its time. */
-static _Noreturn void keep(const struct keeper_order *order, int socket)
+static _Noreturn void keep(const struct keeper_order *order)
 {
-    dup2(order->output[0], STDOUT_FILENO);
-    dup2(order->output[1], STDERR_FILENO);
-    become_keeper(socket, order->instance);
-    pid_t first = fork();
+    pid_t first = spawn(&(struct spawn_options){
+        .own_session = true, .dies_with_parent = true, .signals = SPAWN_SIGNALS_DEFAULT});
     if (first == 0) {
         become_instance(order);
     }
@@ -181,16 +153,14 @@ pid_t keeper_start(const struct keeper_order *order, int *socket)
     if (socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, ends) != 0) {
         return -1;
     }
-    sigset_t all;
-    sigset_t before;
-    sigfillset(&all);
-    pthread_sigmask(SIG_SETMASK, &all, &before);
-    pid_t pid = fork();
+    struct spawn_options options = keeper_options(ends[1], order->instance);
+    options.output = order->output[0];
+    options.errors = order->output[1];
+    pid_t pid = spawn(&options);
     if (pid == 0) {
-        keep(order, ends[1]);
+        keep(order);
     }
     int error = errno;
-    pthread_sigmask(SIG_SETMASK, &before, NULL);
     close(ends[1]);
     if (pid < 0) {
         close(ends[0]);
@@ -208,11 +178,9 @@ void keeper_let_go(int socket)
 
 void keeper_adopt(int socket, pid_t first, const char *instance)
 {
-    sigset_t all;
-    sigfillset(&all);
-    sigprocmask(SIG_SETMASK, &all, NULL);
-    signal(SIGCHLD, SIG_DFL); /* an import may have ignored it, and there would be no status */
-    become_keeper(socket, instance);
+    struct spawn_options options = keeper_options(socket, instance);
+    spawn_apply(&options);
+    signal(SIGCHLD, SIG_DFL); /* if an import has ignored it, waitpid would give no status */
     tell(KEEPER_STARTED, first);
     dprintf(STDOUT_FILENO, "go");
     close(STDOUT_FILENO);

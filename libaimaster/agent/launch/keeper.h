@@ -1,6 +1,6 @@
-/* The keeper: a small process above each instance. Being a subreaper, it finds
- * every descendant, and it ends them all when its socket closes, which is also
- * what happens if the agent is killed. It exits when none is left. */
+/* The keeper is a small process between the agent and each instance. As a subreaper, it finds every
+ * descendant of the instance. It kills them all when its socket to the agent closes, which also
+ * happens if the agent is killed. It exits when it has no descendant left. */
 #pragma once
 
 #include <sys/resource.h>
@@ -12,21 +12,22 @@ struct keeper_order {
     char *const *environment;
     pid_t agent;
     int output[2];
-    struct rlimit open_files; /* the user's, since the agent has raised its own */
+    struct rlimit open_files; /* the user's limit: the agent has raised its own */
 };
 
 /* One datagram on the socket. */
 struct keeper_message {
     enum { KEEPER_STARTED, KEEPER_EXITED, KEEPER_LETS_GO } kind;
-    int value; /* the pid; the status as a shell gives it */
+    int value; /* STARTED: the pid. EXITED: the status, as a shell gives it. */
 };
 
 /* Returns the keeper's pid and sets *socket, or returns -1 with errno. */
 pid_t keeper_start(const struct keeper_order *order, int *socket);
 
-/* Asks it to let orphans pass to the agent from now on. It answers KEEPER_LETS_GO. */
+/* Asks the keeper to stop being a subreaper, so that orphans are reparented to the agent. It
+ * answers KEEPER_LETS_GO. */
 void keeper_let_go(int socket);
 
-/* Makes this process the keeper of a child that it has already. Standard output gets two bytes
- * once the agent has been told. */
+/* Makes this process the keeper of its existing child `first`. It writes two bytes to standard
+ * output once it has sent KEEPER_STARTED. */
 _Noreturn void keeper_adopt(int socket, pid_t first, const char *instance);

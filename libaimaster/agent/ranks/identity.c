@@ -3,8 +3,8 @@
 #include <jansson.h>
 #include <string.h>
 
-#include "base/launchers.h"
 #include "base/text.h"
+#include "job/launchers.h"
 #include "wire/message.h"
 
 struct environment identity_variables(const struct page *page)

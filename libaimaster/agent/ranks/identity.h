@@ -8,8 +8,8 @@
 #include "worker/page.h"
 
 struct identity {
-    int rank;       /* -1: nothing says */
-    int world_size; /* likewise */
+    int rank;       /* -1 if unknown */
+    int world_size; /* -1 if unknown */
     char role[32];
     int index;
     int trainers;
@@ -24,5 +24,5 @@ struct environment identity_variables(const struct page *page);
 struct identity identity_read(const struct page *page, const struct environment *variables,
                               const struct environment *inherited);
 
-/* The variable's value if it is a whole number within reason, else -1. */
+/* The variable's value if it is a whole number from 0 to below RANKS_MAX, else -1. */
 int identity_number(const struct environment *variables, const char *name);

@@ -2,24 +2,22 @@
 
 #include <errno.h>
 #include <event2/buffer.h>
-#include <fcntl.h>
 #include <inttypes.h>
-#include <libgen.h>
 #include <sched.h>
-#include <signal.h>
-#include <spawn.h>
 #include <stdio.h>
 #include <string.h>
 #include <sys/param.h>
-#include <time.h>
 #include <unistd.h>
 
+#include "base/clock.h"
+#include "base/self.h"
+#include "base/spawn.h"
 #include "wire/evidence.h"
 
 enum { MAX_FAN_OUT = 32, MAX_OUTPUT = 32 * 1024 * 1024, TICKS = 4 };
 
 /* One run of the collector, which reads one process. */
-struct reader {
+struct collector_run {
     struct stacks_task *task;
     struct evidence_process *process;
     struct event *event; /* NULL unless it is running */
@@ -35,59 +33,28 @@ struct stacks_task {
     uint64_t deadline_ms;
     struct event *timer;
     unsigned ticks;
-    ARRAY(struct reader) readers;
+    ARRAY(struct collector_run) readers;
     size_t started;
     size_t running;
     size_t fan_out;
 };
 
-static uint64_t now_ms(void)
+/* The collector gets a session of its own. Otherwise a Ctrl-Z could stop it while it has a thread
+ * of the job stopped. Returns a pipe from its output, or -1 with errno. */
+static int start_collector(struct stacks_task *task, int32_t pid)
 {
-    struct timespec now;
-    clock_gettime(CLOCK_MONOTONIC, &now);
-    return (uint64_t)now.tv_sec * 1000 + (uint64_t)now.tv_nsec / 1000000;
-}
-
-static char *find_program(void)
-{
-    char self[PATH_MAX] = "";
-    if (readlink("/proc/self/exe", self, sizeof self - 1) < 0) {
-        self[0] = '\0';
-    }
-    return alloc_printf("%s/libexec/aimaster/stacks", dirname(dirname(self)));
-}
-
-/* The collector gets a session of its own: a Ctrl-Z that stopped it at the
- * wrong moment would hold a thread of the job too. Returns an errno. */
-static int spawn(struct stacks_task *task, int32_t pid, int output)
-{
-    uint64_t now = now_ms();
+    uint64_t now = clock_monotonic_ms();
     char pid_text[16];
     char timeout_text[24];
     snprintf(pid_text, sizeof pid_text, "%" PRId32, pid);
     snprintf(timeout_text, sizeof timeout_text, "%" PRIu64, MAX(task->deadline_ms, now + 1) - now);
 
-    sigset_t none;
-    sigset_t all;
-    sigemptyset(&none);
-    sigfillset(&all);
-    posix_spawnattr_t attributes;
-    posix_spawnattr_init(&attributes);
-    posix_spawnattr_setsigmask(&attributes, &none);
-    posix_spawnattr_setsigdefault(&attributes, &all);
-    posix_spawnattr_setflags(&attributes,
-                             POSIX_SPAWN_SETSIGMASK | POSIX_SPAWN_SETSIGDEF | POSIX_SPAWN_SETSID);
-    posix_spawn_file_actions_t files;
-    posix_spawn_file_actions_init(&files);
-    posix_spawn_file_actions_adddup2(&files, output, STDOUT_FILENO);
-    posix_spawn_file_actions_addopen(&files, STDIN_FILENO, "/dev/null", O_RDONLY, 0);
-
-    char *arguments[] = {task->program, pid_text, timeout_text, NULL};
-    pid_t child;
-    int error = posix_spawn(&child, task->program, &files, &attributes, arguments, environ);
-    posix_spawn_file_actions_destroy(&files);
-    posix_spawnattr_destroy(&attributes);
-    return error;
+    char *command[] = {task->program, pid_text, timeout_text, NULL};
+    struct spawn_options options = {
+        .own_session = true, .signals = SPAWN_SIGNALS_DEFAULT, .input = SPAWN_NULL};
+    int output = -1;
+    spawn_with_output(options, command, &output);
+    return output;
 }
 
 static void set_problem(struct evidence_process *process, char *problem)
@@ -98,7 +65,7 @@ static void set_problem(struct evidence_process *process, char *problem)
 
 /* The collector is not killed, because its pid may have been reaped and used
  * again. It ends when it finds the pipe closed, or by its own timer. */
-static void reader_close(struct reader *reader)
+static void reader_close(struct collector_run *reader)
 {
     int descriptor = event_get_fd(reader->event);
     event_free(reader->event);
@@ -108,7 +75,7 @@ static void reader_close(struct reader *reader)
     reader->task->running--;
 }
 
-/* Each answer is its size and its bytes, and says more than the one before. */
+/* Each answer is a size followed by that many bytes, and replaces the answer before it. */
 static bool unpack_last_answer(struct evbuffer *output, struct evidence *out)
 {
     size_t left = evbuffer_get_length(output);
@@ -125,7 +92,7 @@ static bool unpack_last_answer(struct evbuffer *output, struct evidence *out)
     return last && evidence_unpack(last, last_size, out);
 }
 
-static void reader_finish(struct reader *reader, const char *problem)
+static void reader_finish(struct collector_run *reader, const char *problem)
 {
     struct evidence answer = {0};
     if (unpack_last_answer(reader->output, &answer) && answer.count == 1 &&
@@ -144,7 +111,7 @@ static void finish(struct stacks_task *task)
 {
     static const char late[] = "no stacks: the time for taking them ran out";
     for (size_t i = 0; i < task->readers.count; i++) {
-        struct reader *reader = &task->readers.items[i];
+        struct collector_run *reader = &task->readers.items[i];
         if (reader->event) {
             reader_finish(reader, late);
         } else if (i >= task->started) {
@@ -160,7 +127,7 @@ static void advance(struct stacks_task *task);
 static void on_output(evutil_socket_t descriptor, short what, void *data)
 {
     (void)what;
-    struct reader *reader = data;
+    struct collector_run *reader = data;
     int size;
     do {
         size = evbuffer_read(reader->output, descriptor, -1);
@@ -171,33 +138,24 @@ static void on_output(evutil_socket_t descriptor, short what, void *data)
     }
 }
 
-static void reader_start(struct reader *reader)
+static void reader_start(struct collector_run *reader)
 {
     struct stacks_task *task = reader->task;
-    int ends[2];
-    int error = pipe2(ends, O_CLOEXEC) ? errno : 0;
-    if (!error) {
-        error = spawn(task, reader->process->pid, ends[1]);
-        close(ends[1]);
-        if (error) {
-            close(ends[0]);
-        }
-    }
-    if (error) {
+    int output = start_collector(task, reader->process->pid);
+    if (output < 0) {
         set_problem(reader->process,
-                    alloc_printf("no stacks: cannot run %s: %s", task->program, strerror(error)));
+                    alloc_printf("no stacks: cannot run %s: %s", task->program, strerror(errno)));
         return;
     }
-    evutil_make_socket_nonblocking(ends[0]);
     reader->output = evbuffer_new();
-    reader->event = event_new(task->base, ends[0], EV_READ | EV_PERSIST, on_output, reader);
+    reader->event = event_new(task->base, output, EV_READ | EV_PERSIST, on_output, reader);
     event_add(reader->event, NULL);
     task->running++;
 }
 
 static void start_readers(struct stacks_task *task)
 {
-    /* Collectors that are stuck must not use up the time of those behind them. */
+    /* The limit rises at each tick, so that stuck collectors do not hold up the waiting ones. */
     size_t limit = task->fan_out * (1 + task->ticks);
     while (task->started < task->readers.count && task->running < limit) {
         reader_start(&task->readers.items[task->started++]);
@@ -231,15 +189,16 @@ static size_t choose_fan_out(void)
     return MIN(MAX(2 * count, 8), MAX_FAN_OUT);
 }
 
-/* Ranks come before any child, in case time runs out. */
+/* Ranks are read before their child processes, in case time runs out. */
 static void queue_readers(struct stacks_task *task)
 {
     for (int children = 0; children < 2; children++) {
         ARRAY_EACH (subject, task->evidence) {
             size_t end = MIN(subject->processes.count, children ? EVIDENCE_MAX_PROCESSES : 1);
             for (size_t i = (size_t)children; i < end; i++) {
-                ARRAY_PUSH(task->readers,
-                           (struct reader){.task = task, .process = &subject->processes.items[i]});
+                ARRAY_PUSH(
+                    task->readers,
+                    (struct collector_run){.task = task, .process = &subject->processes.items[i]});
             }
         }
     }
@@ -253,8 +212,8 @@ struct stacks_task *stacks_take(struct event_base *base, struct evidence *subjec
     *task = (struct stacks_task){.base = base,
                                  .done = done,
                                  .data = data,
-                                 .program = find_program(),
-                                 .deadline_ms = now_ms() + timeout_ms,
+                                 .program = self_file("libexec/aimaster/stacks"),
+                                 .deadline_ms = clock_monotonic_ms() + timeout_ms,
                                  .fan_out = choose_fan_out()};
     evidence_merge(&task->evidence, subjects);
     queue_readers(task);

@@ -2,7 +2,7 @@
  *
  * The work is done by ../libexec/aimaster/stacks, relative to this program, in
  * child processes that answer through pipes. They are never waited for here:
- * the handover's waitpid(-1) must reap them, and ignore pids it does not know. */
+ * the agent's waitpid(-1) must reap them, and ignore pids it does not know. */
 #pragma once
 
 #include <event2/event.h>

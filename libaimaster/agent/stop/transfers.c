@@ -1,6 +1,5 @@
 #include "agent/stop/transfers.h"
 
-#include <dirent.h>
 #include <fcntl.h>
 #include <fnmatch.h>
 #include <stdio.h>
@@ -14,6 +13,7 @@
 #include "agent/ranks/tree.h"
 #include "agent/stop/sockets.h"
 #include "agent/stop/transfer.h"
+#include "base/proc/file.h"
 
 #define TRANSFERS_NAMED 8
 
@@ -57,9 +57,9 @@ static bool is_written_file(const char *link, const char *path, struct statx *fi
 static void add_descriptor(struct transfers *fresh, const struct transfers *old,
                            const struct process *holder, struct page *page, int fd, uint64_t now_ms)
 {
-    char link[64];
+    struct proc_path entry = proc_path("%d/fd/%d", holder->pid, fd);
+    const char *link = entry.text;
     char path[PATH_MAX] = "";
-    snprintf(link, sizeof link, "/proc/%d/fd/%d", holder->pid, fd);
     struct statx file = {0};
     bool socket = readlink(link, path, sizeof path - 1) > 0 &&
                   strncmp(path, "socket:[", strlen("socket:[")) == 0;
@@ -110,18 +110,12 @@ static void add_process(struct transfers *fresh, const struct attempt *attempt,
 {
     const struct attached *attached;
     DL_SEARCH_SCALAR(attempt->attached, attached, process.pid, holder->pid);
-    char path[64];
-    snprintf(path, sizeof path, "/proc/%d/fd", holder->pid);
-    DIR *directory = opendir(path);
-    for (const struct dirent *entry; directory && (entry = readdir(directory));) {
-        if (entry->d_name[0] != '.') {
-            add_descriptor(fresh, &attempt->transfers, holder, attached ? attached->page : NULL,
-                           (int)strtol(entry->d_name, NULL, 10), now_ms);
-        }
+    struct proc_numbers descriptors = proc_list("%d/fd", holder->pid);
+    ARRAY_EACH (fd, descriptors) {
+        add_descriptor(fresh, &attempt->transfers, holder, attached ? attached->page : NULL, *fd,
+                       now_ms);
     }
-    if (directory) {
-        closedir(directory);
-    }
+    free(descriptors.items);
 }
 
 /* A forked child holds its parent's descriptors too. The parent, being older, stands for both,

@@ -1,13 +1,15 @@
-/* Launchers and platforms that give no more than a count and a rank. */
+/* Launchers and platforms that start `aimaster run` on each node, and give it no more than a count
+ * and a rank. */
 #include <string.h>
 
 #include "base/text.h"
 #include "cli/scheduler/internal.h"
+#include "job/launchers.h"
 
 #define LIST_SEPARATORS "[]\", \t\r\n" /* of lines, and of a JSON array */
 
 /* All but `name` are names of variables, and only `sign` is required. */
-struct launcher {
+struct outer_launcher {
     const char *name;
     const char *sign;   /* the row applies if this is set */
     const char *unless; /* and this is not */
@@ -19,10 +21,13 @@ struct launcher {
     const char *hosts;      /* a list, with node 0 first */
 };
 
-static const struct launcher mpi_launchers[] = {
-    {"Open MPI", "OMPI_COMM_WORLD_RANK", .size = "OMPI_COMM_WORLD_SIZE",
-     .rank = "OMPI_COMM_WORLD_RANK", .local_size = "OMPI_COMM_WORLD_LOCAL_SIZE"},
-    {"mpiexec", "MPI_LOCALRANKID", .size = "PMI_SIZE", .rank = "PMI_RANK",
+/* The variables of a launcher that can also start ranks inside an instance. */
+#define COUNT_AND_RANK_OF(id) .size = launchers[id].size, .rank = launchers[id].rank
+#define VARIABLES_OF(id) .sign = launchers[id].mark, COUNT_AND_RANK_OF(id)
+
+static const struct outer_launcher mpi_launchers[] = {
+    {"Open MPI", VARIABLES_OF(LAUNCHER_OPEN_MPI), .local_size = "OMPI_COMM_WORLD_LOCAL_SIZE"},
+    {"mpiexec", "MPI_LOCALRANKID", COUNT_AND_RANK_OF(LAUNCHER_PMI),
      .local_size = "MPI_LOCALNRANKS"},
     {"MVAPICH", "MV2_COMM_WORLD_RANK", .size = "MV2_COMM_WORLD_SIZE", .rank = "MV2_COMM_WORLD_RANK",
      .local_size = "MV2_COMM_WORLD_LOCAL_SIZE"},
@@ -44,9 +49,8 @@ static const struct launcher mpi_launchers[] = {
 
 /* A user's script may export a count for a launcher that it starts later. So for names that users
  * choose, a row applies only if the rank is set. */
-static const struct launcher launchers[] = {
-    {"torchrun", "TORCHELASTIC_RUN_ID", .size = "WORLD_SIZE", .rank = "RANK",
-     .local_size = "LOCAL_WORLD_SIZE"},
+static const struct outer_launcher other_launchers[] = {
+    {"torchrun", VARIABLES_OF(LAUNCHER_TORCHRUN), .local_size = "LOCAL_WORLD_SIZE"},
     {"SkyPilot", "SKYPILOT_NODE_RANK", .size = "SKYPILOT_NUM_NODES", .rank = "SKYPILOT_NODE_RANK",
      .hosts = "SKYPILOT_NODE_IPS"},
     {"SageMaker", "SM_HOSTS", .size = "SM_HOST_COUNT", .rank = "SM_CURRENT_HOST_RANK",
@@ -55,19 +59,19 @@ static const struct launcher launchers[] = {
      .rank = "AWS_BATCH_JOB_NODE_INDEX"},
     {"LeaderWorkerSet", "LWS_GROUP_SIZE", .size = "LWS_GROUP_SIZE", .rank = "LWS_WORKER_INDEX",
      .hosts = "LWS_LEADER_ADDRESS"},
-    {"PaddlePaddle", "PADDLE_TRAINER_ID", .size = "PADDLE_TRAINERS_NUM",
-     .rank = "PADDLE_TRAINER_ID", .local_size = "PADDLE_LOCAL_SIZE", .nodes = "PADDLE_NNODES"},
+    {"PaddlePaddle", VARIABLES_OF(LAUNCHER_PADDLE), .local_size = "PADDLE_LOCAL_SIZE",
+     .nodes = "PADDLE_NNODES"},
     {"PADDLE_NNODES", "PADDLE_NNODES", .size = "PADDLE_NNODES"},
     NODE_COUNT_ROWS("NODE_RANK"),
     NODE_COUNT_ROWS("MACHINE_RANK"),
-    {"WORLD_SIZE", "RANK", .size = "WORLD_SIZE", .rank = "RANK", .local_size = "LOCAL_WORLD_SIZE"},
+    {"WORLD_SIZE", VARIABLES_OF(LAUNCHER_GENERIC), .local_size = "LOCAL_WORLD_SIZE"},
     NODE_COUNT_ROWS("GROUP_RANK"),
     /* Without LOCAL_WORLD_SIZE, this may count processes. Node 0 then says which nodes it waits
        for. */
     WORLD_SIZE_ROW("NODE_RANK"),
     WORLD_SIZE_ROW("MACHINE_RANK"),
     WORLD_SIZE_ROW("GROUP_RANK"),
-    {"PMI_SIZE", "PMI_RANK", .unless = "SLURM_STEP_ID", .size = "PMI_SIZE", .rank = "PMI_RANK",
+    {"PMI_SIZE", VARIABLES_OF(LAUNCHER_PMI), .unless = "SLURM_STEP_ID",
      .local_size = "PMI_LOCAL_SIZE"},
     {"Slurm", "SLURM_NODEID", .unless = "SLURM_STEP_ID", .rank = "SLURM_NODEID"},
 };
@@ -81,14 +85,14 @@ static int count_hosts(const char *list)
     return count;
 }
 
-static bool has_several_on_a_node(const struct launcher *launcher, int size)
+static bool has_several_on_a_node(const struct outer_launcher *launcher, int size)
 {
     int nodes = variable_count(launcher->nodes);
     return variable_count(launcher->local_size) > 1 || (nodes > 0 && nodes < size);
 }
 
 /* A script for one node may export WORLD_SIZE as the number of its GPUs. */
-static bool counts_one_nodes_processes(const struct launcher *launcher)
+static bool counts_one_nodes_processes(const struct outer_launcher *launcher)
 {
     static const char *const counts[] = {"NNODES", "NUM_NODES", "NUM_MACHINES", "SLURM_NNODES"};
     bool one_node = false;
@@ -100,7 +104,7 @@ static bool counts_one_nodes_processes(const struct launcher *launcher)
 }
 
 /* Returns whether it shows several processes. */
-static bool read_size(const struct launcher *launcher, struct scheduler *out)
+static bool read_size(const struct outer_launcher *launcher, struct scheduler *out)
 {
     const char *hosts = variable_text(launcher->hosts);
     int size = variable_count(launcher->size);
@@ -127,7 +131,7 @@ static bool read_size(const struct launcher *launcher, struct scheduler *out)
 }
 
 /* A rank above 0 shows that there are other nodes, even with no count. */
-static bool read_rank_alone(const struct launcher *launcher, struct scheduler *out)
+static bool read_rank_alone(const struct outer_launcher *launcher, struct scheduler *out)
 {
     int rank = variable_count(launcher->rank);
     if (rank < 1 || variable_count(launcher->size) > 0) {
@@ -139,11 +143,11 @@ static bool read_rank_alone(const struct launcher *launcher, struct scheduler *o
 }
 
 /* The first row that `read` accepts. */
-static bool read_first(const struct launcher *rows, size_t count,
-                       bool (*read)(const struct launcher *, struct scheduler *),
+static bool read_first(const struct outer_launcher *rows, size_t count,
+                       bool (*read)(const struct outer_launcher *, struct scheduler *),
                        struct scheduler *out)
 {
-    for (const struct launcher *row = rows; row < rows + count; row++) {
+    for (const struct outer_launcher *row = rows; row < rows + count; row++) {
         if (variable_text(row->sign) && !variable_text(row->unless) &&
             !slurm_step_inherited(row->sign) && read(row, out)) {
             out->name = row->name;
@@ -161,11 +165,11 @@ bool mpirun_read(struct scheduler *out)
 
 bool launcher_read(struct scheduler *out)
 {
-    return read_first(launchers, COUNT_OF(launchers), read_size, out);
+    return read_first(other_launchers, COUNT_OF(other_launchers), read_size, out);
 }
 
 bool lone_rank_read(struct scheduler *out)
 {
     return read_first(mpi_launchers, COUNT_OF(mpi_launchers), read_rank_alone, out) ||
-           read_first(launchers, COUNT_OF(launchers), read_rank_alone, out);
+           read_first(other_launchers, COUNT_OF(other_launchers), read_rank_alone, out);
 }

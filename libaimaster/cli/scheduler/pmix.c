@@ -8,6 +8,7 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
+#include "base/spawn.h"
 #include "base/text.h"
 #include "cli/scheduler/internal.h"
 
@@ -78,11 +79,8 @@ bool pmix_read_size(struct launch_size *out)
     /* An MPI_Init in the instance connects as the same rank again. That fails unless both
      * connections use the "hash" data store, so the instance must inherit this. */
     setenv("PMIX_MCA_gds", "hash", 1);
-    pid_t child = fork();
+    pid_t child = spawn(&(struct spawn_options){.output = SPAWN_NULL, .errors = SPAWN_NULL});
     if (child == 0) {
-        int null = open("/dev/null", O_WRONLY | O_CLOEXEC);
-        dup2(null, STDOUT_FILENO);
-        dup2(null, STDERR_FILENO);
         signal(SIGALRM, SIG_DFL);
         alarm(TIMEOUT_S);
         _exit(ask_server(out) && write(ends[1], out, sizeof *out) == sizeof *out ? 0 : 1);

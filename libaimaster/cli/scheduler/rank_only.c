@@ -4,15 +4,16 @@
 
 #include "base/text.h"
 #include "cli/scheduler/internal.h"
+#include "job/launchers.h"
 
-static const struct launcher {
+static const struct rank_only_launcher {
     const char *name;
     const char *rank;       /* a variable, as is the next */
     const char *local_size; /* how many processes on this node */
     bool (*read_size)(struct launch_size *out);
-} launchers[] = {
+} rows[] = {
     {"PALS", "PALS_RANKID", "PALS_LOCAL_SIZE", pals_read_size},
-    {"PMIx", "PMIX_RANK", NULL, pmix_read_size},
+    {"PMIx", launchers[LAUNCHER_PMIX].rank, NULL, pmix_read_size},
 };
 
 /* Batch systems list an allocation's hosts in a file, with a host at the start of each line. */
@@ -53,7 +54,7 @@ static const char *sign_of_several_nodes(void)
     return NULL;
 }
 
-static void take_size(const struct launcher *launcher, const struct launch_size *size,
+static void take_size(const struct rank_only_launcher *launcher, const struct launch_size *size,
                       struct scheduler *out)
 {
     if (size->nodes > 0 && size->nodes < size->processes) {
@@ -67,7 +68,7 @@ static void take_size(const struct launcher *launcher, const struct launch_size 
 }
 
 /* An allocation's size is no count, since a launch may use only part of it. */
-static char *error_without_size(const struct launcher *launcher, int rank)
+static char *error_without_size(const struct rank_only_launcher *launcher, int rank)
 {
     int local_size = variable_count(launcher->local_size);
     if (local_size > 1) {
@@ -89,13 +90,14 @@ static char *error_without_size(const struct launcher *launcher, int rank)
  * launchers, so if one is present here, it has shown a single node. */
 static bool size_is_known_to_be_one(void)
 {
-    return variable_text("SLURM_STEP_ID") || variable_count("OMPI_COMM_WORLD_SIZE") == 1 ||
-           variable_count("PMI_SIZE") == 1;
+    return variable_text("SLURM_STEP_ID") ||
+           variable_count(launchers[LAUNCHER_OPEN_MPI].size) == 1 ||
+           variable_count(launchers[LAUNCHER_PMI].size) == 1;
 }
 
 bool rank_only_read(struct scheduler *out, bool needs_count)
 {
-    for (const struct launcher *row = launchers; row < launchers + COUNT_OF(launchers); row++) {
+    for (const struct rank_only_launcher *row = rows; row < rows + COUNT_OF(rows); row++) {
         int rank = variable_count(row->rank);
         if (rank < 0 || size_is_known_to_be_one()) {
             continue;

@@ -1,12 +1,11 @@
 /* A step of several nodes, started by srun. A batch script and salloc's shell are not steps:
  * they have the allocation's variables, but nobody runs the same line on its other nodes. */
-#include <stdio.h>
 #include <string.h>
 #include <sys/param.h>
 #include <unistd.h>
 
 #include "base/proc.h"
-#include "cli/environ.h"
+#include "base/proc/file.h"
 #include "cli/scheduler/hostlist.h"
 #include "cli/scheduler/internal.h"
 #include "wire/message.h"
@@ -29,13 +28,7 @@ static bool is_in_batch_script(void)
         return false;
     }
     char title[128];
-    snprintf(title, sizeof title, "/proc/%d/cmdline", task.parent);
-    FILE *file = fopen(title, "re");
-    bool batch = file && fgets(title, sizeof title, file) && strstr(title, ".batch]");
-    if (file) {
-        fclose(file);
-    }
-    return batch;
+    return proc_text(title, sizeof title, "%d/cmdline", task.parent) && strstr(title, ".batch]");
 }
 
 static bool is_listed_at(const char *hosts, int index, const char *node)
@@ -81,7 +74,8 @@ static bool is_in_step(void)
 bool slurm_step_inherited(const char *name)
 {
     const char *ours = variable_text(name);
-    char *tasks = ours && is_in_step() ? environ_of(variable_count("SLURM_TASK_PID"), name) : NULL;
+    char *tasks =
+        ours && is_in_step() ? proc_variable(variable_count("SLURM_TASK_PID"), name) : NULL;
     bool inherited = tasks && strcmp(tasks, ours) == 0;
     free(tasks);
     return inherited;

@@ -7,7 +7,6 @@
 #include <stdio.h>
 #include <sys/mman.h>
 #include <sys/param.h>
-#include <sys/prctl.h>
 #include <sys/signalfd.h>
 #include <sys/socket.h>
 #include <sys/wait.h>
@@ -15,12 +14,13 @@
 
 #include "base/clock.h"
 #include "base/log_file.h"
-#include "base/self.h"
+#include "base/proc.h"
+#include "base/spawn.h"
 #include "coordinator/monitor/lines.h"
 #include "coordinator/report.h"
 #include "job/timeouts.h"
 
-#define SOCKET_FD 3
+#define SOCKET_FD SPAWN_SOCKET_FD
 #define QUEUE_MAX 1000
 #define COMMAND_MS 30000
 #define KILL_AGAIN_MS 10
@@ -56,19 +56,7 @@ static void fail(uint64_t number, const char *why)
 static void kill_descendants(void)
 {
     for (int round = 0; round < 100 && waitpid(-1, NULL, WNOHANG) >= 0; round++) {
-        FILE *children = fopen("/proc/thread-self/children", "re");
-        char *word = NULL;
-        for (size_t size = 0; children && getdelim(&word, &size, ' ', children) > 0;) {
-            pid_t pid = (pid_t)strtol(word, NULL, 10);
-            if (pid > 1) {
-                kill(-pid, SIGKILL);
-                kill(pid, SIGKILL);
-            }
-        }
-        free(word);
-        if (children) {
-            fclose(children);
-        }
+        proc_kill_children();
         poll(NULL, 0, KILL_AGAIN_MS);
         while (waitpid(-1, NULL, WNOHANG) > 0) {
         }
@@ -78,18 +66,12 @@ static void kill_descendants(void)
 /* The input is a file, so a command that never reads it blocks nobody. */
 static _Noreturn void become_shell(const char *command, const char *line, const char *name)
 {
-    setsid();
-    prctl(PR_SET_PDEATHSIG, SIGKILL);
     int input = memfd_create("event", 0);
     if (dprintf(input, "%s\n", line) < 0 || lseek(input, 0, SEEK_SET) != 0) {
         _exit(126);
     }
-    dup2(input, STDIN_FILENO);
-    closefrom(SOCKET_FD);
-    for (int number = 1; number < NSIG; number++) {
-        signal(number, SIG_DFL);
-    }
-    sigprocmask(SIG_SETMASK, &(sigset_t){0}, NULL);
+    spawn_apply(&(struct spawn_options){
+        .signals = SPAWN_SIGNALS_DEFAULT, .input = input, .close_others = true});
     setenv("AIMASTER_EVENT", name, 1);
     execl("/bin/sh", "sh", "-c", command, (char *)NULL);
     _exit(127);
@@ -101,7 +83,8 @@ static void serve_first(struct runner *runner, const char *why_not)
     const char *line = json_string_value(json_array_get(runner->queue, 0));
     json_t *event = json_loads(line, 0, NULL);
     uint64_t number = lines_count(event, "number");
-    pid_t pid = why_not ? -1 : fork();
+    struct spawn_options options = {.own_session = true, .dies_with_parent = true};
+    pid_t pid = why_not ? -1 : spawn(&options);
     if (pid == 0) {
         become_shell(runner->command, line, report_field(event, "event"));
     } else if (pid < 0) {
@@ -192,14 +175,8 @@ static void run_events(struct runner *runner)
 }
 
 /* Every signal stays blocked: only the socket's closing ends it. */
-static _Noreturn void become_runner(const char *command, const char *run_dir, int socket)
+static _Noreturn void become_runner(const char *command, const char *run_dir)
 {
-    setsid();
-    prctl(PR_SET_CHILD_SUBREAPER, 1);
-    self_retitle("aim-on-event", run_dir);
-    dup2(socket, SOCKET_FD);
-    closefrom(SOCKET_FD + 1);
-    dup2(open("/dev/null", O_RDWR), STDIN_FILENO);
     char *log_path = alloc_printf("%s/" HOOK_LOG, run_dir);
     int log = open(log_path, O_WRONLY | O_CREAT | O_APPEND, 0666);
     dup2(log < 0 ? STDIN_FILENO : log, STDOUT_FILENO);
@@ -225,15 +202,18 @@ struct hook *hook_start(const char *command, const char *run_dir)
     if (socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, ends) != 0) {
         return NULL;
     }
-    sigset_t all;
-    sigset_t before;
-    sigfillset(&all);
-    pthread_sigmask(SIG_SETMASK, &all, &before);
-    struct hook started = {.pid = fork(), .socket = ends[0]};
+    struct spawn_options options = {.own_session = true,
+                                    .subreaper = true,
+                                    .signals = SPAWN_SIGNALS_BLOCKED,
+                                    .input = SPAWN_NULL,
+                                    .socket = ends[1],
+                                    .close_others = true,
+                                    .name = "aim-on-event",
+                                    .detail = run_dir};
+    struct hook started = {.pid = spawn(&options), .socket = ends[0]};
     if (started.pid == 0) {
-        become_runner(command, run_dir, ends[1]);
+        become_runner(command, run_dir);
     }
-    pthread_sigmask(SIG_SETMASK, &before, NULL);
     close(ends[1]);
     if (started.pid < 0) {
         close(ends[0]);

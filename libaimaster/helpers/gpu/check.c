@@ -1,24 +1,23 @@
 /* Runs the trials of a check within its time limit, and reports. This process never calls
  * the driver, so it can always answer. */
 #include <errno.h>
-#include <fcntl.h>
 #include <jansson.h>
 #include <signal.h>
 #include <stdio.h>
 #include <string.h>
 #include <sys/mman.h>
 #include <sys/param.h>
-#include <sys/prctl.h>
 #include <sys/statvfs.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
-#include "helpers/gpu/program.h"
-#include "helpers/gpu/trial.h"
 #include "base/alloc.h"
 #include "base/clock.h"
 #include "base/self.h"
+#include "base/spawn.h"
 #include "base/text.h"
+#include "helpers/gpu/program.h"
+#include "helpers/gpu/trial.h"
 #include "job/gpu_reading.h"
 
 #define GIB (1024.0 * 1024 * 1024)
@@ -48,15 +47,11 @@ static void add_text(json_t *list, char *text)
  * killed, so it keeps none of the pipes whose end a reader waits for. */
 static pid_t start_trial(struct trial *trial, int index)
 {
-    pid_t pid = fork();
+    pid_t pid = spawn(&(struct spawn_options){
+        .dies_with_parent = true, .input = SPAWN_NULL, .output = SPAWN_NULL, .errors = SPAWN_NULL});
     if (pid < 0) {
         snprintf(trial->failure, sizeof trial->failure, "no process: %s", strerror(errno));
     } else if (pid == 0) {
-        prctl(PR_SET_PDEATHSIG, SIGKILL);
-        int nothing = open("/dev/null", O_RDWR);
-        for (int fd = 0; fd <= STDERR_FILENO; fd++) {
-            dup2(nothing, fd);
-        }
         if (index < 0) {
             trial_count(trial);
         } else {

@@ -11,8 +11,9 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
-#include "helpers/stacks/proc.h"
+#include "base/alloc.h"
 #include "base/clock.h"
+#include "base/proc/file.h"
 
 /* Below the stack pointer, a leaf function may keep saved registers. */
 enum { RED_ZONE = 128, NOT_IN_A_CALL = -1 };
@@ -72,13 +73,13 @@ int capture_waiting(int memory, int32_t thread, struct capture *out)
 {
     int error = EAGAIN;
     for (int tries = 0; error == EAGAIN && tries < 3; tries++) {
-        char *before = proc_read(NULL, "/proc/%d/syscall", thread);
+        char *before = proc_contents(NULL, "%d/syscall", thread);
         if (!before) {
             return errno;
         }
         if (parse_call(before, out)) {
             copy_stack(memory, out);
-            char *after = proc_read(NULL, "/proc/%d/syscall", thread);
+            char *after = proc_contents(NULL, "%d/syscall", thread);
             error = after && strcmp(before, after) == 0 ? 0 : EAGAIN;
             free(after);
         }

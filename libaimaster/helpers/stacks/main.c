@@ -11,11 +11,12 @@
 #include <sys/time.h>
 #include <unistd.h>
 
+#include "base/clock.h"
+#include "base/proc/file.h"
+#include "helpers/stacks/describe.h"
 #include "helpers/stacks/native.h"
-#include "helpers/stacks/proc.h"
 #include "helpers/stacks/python.h"
 #include "helpers/stacks/spy.h"
-#include "base/clock.h"
 #include "wire/evidence.h"
 
 /* `python` and `native` say what is wrong with those stacks, or are NULL. */
@@ -38,19 +39,18 @@ static void answer(const struct evidence_process *process, const char *python, c
 
 static long read_number(char *text, const char *label)
 {
-    const char *at = text ? strstr(text, label) : NULL;
-    long number = at ? strtol(at + strlen(label), NULL, 10) : 0;
+    long number = text ? (long)proc_number_after(text, label) : 0;
     free(text);
     return number;
 }
 
 static char *explain_refusal(int32_t pid)
 {
-    long tracer = read_number(proc_read(NULL, "/proc/%d/status", pid), "TracerPid:");
+    long tracer = read_number(proc_contents(NULL, "%d/status", pid), "TracerPid:");
     if (tracer) {
         return alloc_printf("stacks are missing: process %ld is tracing it already", tracer);
     }
-    long scope = read_number(proc_read(NULL, "/proc/sys/kernel/yama/ptrace_scope"), "");
+    long scope = read_number(proc_contents(NULL, "sys/kernel/yama/ptrace_scope"), "");
     if (scope >= 3) {
         return alloc_copy("stacks are missing: ptrace is forbidden until the next boot, by "
                           "Yama's kernel.yama.ptrace_scope=3");
@@ -78,7 +78,7 @@ static char *explain_native(int32_t pid, int error)
 
 static bool memory_is_forbidden(int32_t pid)
 {
-    char *call = proc_read(NULL, "/proc/%d/syscall", pid);
+    char *call = proc_contents(NULL, "%d/syscall", pid);
     bool forbidden = !call && (errno == EPERM || errno == EACCES);
     free(call);
     return forbidden;
@@ -88,13 +88,13 @@ static void collect(struct evidence_process *process, uint64_t timeout_ms)
 {
     static const char unfinished[] = "stacks are missing: they could not be read in time";
     uint64_t start_ms = clock_monotonic_ms();
-    proc_describe(process);
+    describe_process(process);
     if (process->state == TASK_GONE) {
         answer(process, NULL, "no stacks: it has ended");
         return;
     }
     answer(process, NULL, unfinished);
-    process->launcher_rank = proc_launcher_rank(process->pid);
+    process->launcher_rank = describe_launcher_rank(process->pid);
 
     char *spy = NULL;
     char *python = NULL;

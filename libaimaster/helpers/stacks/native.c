@@ -6,10 +6,10 @@
 #include <string.h>
 #include <unistd.h>
 
-#include "helpers/stacks/capture.h"
-#include "helpers/stacks/proc.h"
-#include "helpers/stacks/symbols.h"
 #include "base/clock.h"
+#include "base/proc/file.h"
+#include "helpers/stacks/capture.h"
+#include "helpers/stacks/symbols.h"
 #include "wire/evidence.h"
 
 enum { BLOCK_SIZE = 512, BLOCKS = 1024, STOP_TIMEOUT_MS = 500 };
@@ -150,10 +150,8 @@ int native_take(struct evidence_process *process, uint64_t deadline_ms)
         const struct evidence_thread *thread = &process->threads.items[i];
         live = thread->state == TASK_GONE || !thread->id ? live : thread->id;
     }
-    char *path = alloc_printf("/proc/%d/mem", live);
-    target.memory = open(path, O_RDONLY | O_CLOEXEC);
+    target.memory = open(proc_path("%d/mem", live).text, O_RDONLY | O_CLOEXEC);
     int error = target.memory < 0 ? errno : 0;
-    free(path);
     if (error) {
         return error;
     }

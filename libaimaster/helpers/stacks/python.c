@@ -6,15 +6,15 @@
 #include <string.h>
 #include <unistd.h>
 
-#include "helpers/stacks/proc.h"
-#include "helpers/stacks/spy.h"
 #include "base/clock.h"
+#include "base/proc/file.h"
+#include "helpers/stacks/spy.h"
 
 enum { TRIES = 3, STEADY_PERCENT = 90 };
 
 bool python_runs_in(int32_t pid)
 {
-    char *maps = proc_read(NULL, "/proc/%d/maps", pid);
+    char *maps = proc_contents(NULL, "%d/maps", pid);
     bool found = maps && (strstr(maps, "/libpython3") || strstr(maps, "/bin/python"));
     free(maps);
     return found;

@@ -8,14 +8,17 @@
 #include <stdio.h>
 #include <string.h>
 #include <sys/param.h>
-#include <sys/prctl.h>
 #include <sys/stat.h>
 #include <sys/wait.h>
 #include <time.h>
 #include <unistd.h>
 
-#include "helpers/stacks/proc.h"
 #include "base/clock.h"
+#include "base/proc.h"
+#include "base/proc/file.h"
+#include "base/self.h"
+#include "base/spawn.h"
+#include "diagnosis/evidence.h"
 
 enum { MAX_OUTPUT = 16 * 1024 * 1024, SAMPLE_MS = 40, MAX_SAMPLE_MS = 250 };
 
@@ -44,11 +47,12 @@ static char *find_on_path(char *list)
  * is the command line that says which environment this is. */
 static char *find_beside_interpreter(int32_t pid)
 {
-    char *command = proc_read(NULL, "/proc/%d/cmdline", pid);
+    char *command = proc_contents(NULL, "%d/cmdline", pid);
     char *path = NULL;
     if (command && strchr(command, '/')) {
-        char *file =
-            command[0] == '/' ? alloc_copy(command) : alloc_printf("/proc/%d/cwd/%s", pid, command);
+        char *file = command[0] == '/'
+                         ? alloc_copy(command)
+                         : alloc_printf("%s/%s", proc_path("%d/cwd", pid).text, command);
         path = find_in(dirname(file));
         free(file);
     }
@@ -58,20 +62,8 @@ static char *find_beside_interpreter(int32_t pid)
 
 static bool is_ours(int32_t pid)
 {
-    char *directory = alloc_printf("/proc/%d/task", pid);
     struct stat status;
-    bool ours = stat(directory, &status) == 0 && status.st_uid == geteuid();
-    free(directory);
-    return ours;
-}
-
-/* Where the wheel's extra puts it. We are PREFIX/libexec/aimaster/stacks. */
-static char *our_bin(void)
-{
-    char *program = realpath("/proc/self/exe", NULL);
-    char *directory = alloc_printf("%s/../../bin", program ? dirname(program) : "/");
-    free(program);
-    return directory;
+    return proc_stat(&status, "%d/task", pid) && status.st_uid == geteuid();
 }
 
 char *spy_find(int32_t pid, char **problem)
@@ -89,7 +81,9 @@ char *spy_find(int32_t pid, char **problem)
      * user's process must not choose what we run. */
     char *path = is_ours(pid) ? find_beside_interpreter(pid) : NULL;
     path = path ? path : find_on_path(alloc_copy(evidence_text(getenv("PATH"))));
-    path = path ? path : find_on_path(our_bin());
+    /* `pip install libaimaster[stacks]` puts it in PREFIX/bin, and we are in
+     * PREFIX/libexec/aimaster. */
+    path = path ? path : find_on_path(self_file("../bin"));
     if (!path) {
         *problem = alloc_copy("no Python stacks: py-spy was not found; "
                               "run `pip install py-spy`, or set AIMASTER_PY_SPY to its path");
@@ -99,18 +93,14 @@ char *spy_find(int32_t pid, char **problem)
 
 static pid_t start(const char *const *arguments, int output)
 {
-    pid_t parent = getpid();
-    pid_t child = fork();
-    if (child != 0) {
-        return child;
-    }
-    prctl(PR_SET_PDEATHSIG, SIGKILL);
-    if (getppid() == parent && dup2(output, STDOUT_FILENO) >= 0 &&
-        dup2(output, STDERR_FILENO) >= 0) {
+    pid_t child = spawn(
+        &(struct spawn_options){.dies_with_parent = true, .output = output, .errors = output});
+    if (child == 0) {
         execv(arguments[0], (char *const *)arguments);
         dprintf(STDERR_FILENO, "Error: %s\n", strerror(errno));
+        _exit(127);
     }
-    _exit(127);
+    return child;
 }
 
 static uint64_t cpu_ms(int32_t pid)
