@@ -1,5 +1,5 @@
-/* Memory for our own processes, which abort when there is none.
- * Never for the library, which is a guest. */
+/* Memory for our own programs, which abort when it runs out. The library must not use it, because
+ * it may never end the training process. */
 #pragma once
 
 #include <stdarg.h>
@@ -15,14 +15,14 @@ char *alloc_printf(const char *format, ...) __attribute__((format(printf, 1, 2),
 char *alloc_vprintf(const char *format, va_list arguments)
     __attribute__((format(printf, 1, 0), returns_nonnull));
 
-/* A growing array. All zeros is an empty one; free(array.items) ends it. */
+/* A growing array. All zeros is an empty one, and free(array.items) releases it. */
 #define ARRAY(type)                                                                                \
     struct {                                                                                       \
         __typeof__(type) *items;                                                                   \
         size_t count;                                                                              \
     }
 
-/* Appends. Pointers into the array do not survive it. */
+/* Appends an item. The array may move, which invalidates pointers into it. */
 #define ARRAY_PUSH(array, ...)                                                                     \
     ((array).items = array_grow((array).items, (array).count, sizeof *(array).items),              \
      (array).items[(array).count] = (__VA_ARGS__), (void)(array).count++)

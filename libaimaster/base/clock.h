@@ -3,16 +3,16 @@
 #include <stdint.h>
 #include <sys/time.h>
 
-/* How often our event loops wake, at the least. */
+/* Our event loops wake at least this often. */
 #define TICK_MS 100
 
 uint64_t clock_monotonic_ms(void);
 uint64_t clock_wall_ms(void);
-uint64_t clock_thread_ms(void); /* processor time */
+uint64_t clock_thread_ms(void); /* the CPU time of this thread */
 
-/* Time that stands still while this process does. If the job was paused with
- * us, or the machine suspended, the gap is nobody's silence. It must be read
- * every TICK_MS, and all zeros is a new one. */
+/* A clock that stands still while this process is stopped or the machine is suspended. The job was
+ * probably paused too, so that time must not count toward hang or node timeouts. Read it at least
+ * every TICK_MS. All zeros is a new one. */
 struct awake_clock {
     uint64_t now_ms;
     uint64_t read_ms;

@@ -12,13 +12,14 @@
 struct screen {
     struct writer *writer;
     struct sink *sink;
-    const void *speaker; /* whose line is unfinished, or NULL */
-    bool returned;       /* that line has just gone back to its start */
+    const void *source; /* who wrote the unfinished line, or NULL */
+    bool returned;      /* that line's last byte is a carriage return */
     size_t size;
     char buffer[32 * 1024];
 };
 
-/* If both descriptors lead to one place they share a screen, which keeps the order. */
+/* If both descriptors lead to the same file or terminal, they share one screen, so that their lines
+ * stay in order. */
 struct console {
     struct screen *out;
     struct screen *error;
@@ -57,7 +58,7 @@ static void add(struct screen *screen, const char *bytes, size_t size, bool urge
 
 static void screen_free(struct screen *screen)
 {
-    add(screen, "\n", screen->speaker ? 1 : 0, true);
+    add(screen, "\n", screen->source ? 1 : 0, true);
     flush(screen, true);
     sink_close(screen->sink);
     writer_finish(screen->writer);
@@ -85,12 +86,12 @@ void console_free(struct console *console)
     free(console);
 }
 
-void console_show(struct console *console, int fd, const void *speaker, const char *prefix,
+void console_show(struct console *console, int fd, const void *source, const char *prefix,
                   const char *bytes, size_t size)
 {
     struct screen *screen = fd == STDOUT_FILENO ? console->out : console->error;
-    bool continues = screen->speaker == speaker;
-    if (screen->speaker && !continues) {
+    bool continues = screen->source == source;
+    if (screen->source && !continues) {
         add(screen, "\n", 1, false);
     }
     bool only_ends = size == 1 && (bytes[0] == '\n' || bytes[0] == '\r');
@@ -99,7 +100,7 @@ void console_show(struct console *console, int fd, const void *speaker, const ch
         add(screen, prefix, strlen(prefix), false);
     }
     add(screen, bytes, size, false);
-    screen->speaker = bytes[size - 1] == '\n' ? NULL : speaker;
+    screen->source = bytes[size - 1] == '\n' ? NULL : source;
     screen->returned = bytes[size - 1] == '\r';
 }
 
@@ -117,11 +118,11 @@ void console_say(struct console *console, const char *format, ...)
     va_end(arguments);
 
     struct screen *screen = console->error;
-    char *line = alloc_printf("%saimaster: %s\n", screen->speaker ? "\n" : "", text);
+    char *line = alloc_printf("%saimaster: %s\n", screen->source ? "\n" : "", text);
     console_flush(console);
     add(screen, line, strlen(line), true);
     flush(screen, true);
-    screen->speaker = NULL;
+    screen->source = NULL;
     free(line);
     free(text);
 }

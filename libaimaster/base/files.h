@@ -2,5 +2,6 @@
 
 #include <sys/types.h>
 
-/* Makes the directories that lead to `path`, which it leaves as it was. Returns 0 or an errno. */
+/* Creates the parent directories of `path`. The string is changed during the call, and restored.
+ * Returns 0 or an errno. */
 int files_make_parents(char *path, mode_t mode);

@@ -19,20 +19,21 @@
 #define GAP_END " bytes are left out here, to keep room on the disk\n"
 #define SHORTENED "aimaster: the start of this log is left out, to keep room on the disk\n"
 
-/* Of its end, a log keeps between one and two times this much. */
+/* A log that has run out of room keeps a tail of N to 2N bytes, with N between these two. */
 #define TAIL_LEAST (8 * 1024)
 #define TAIL_MOST (1024 * 1024)
 
 /* Earlier attempts' logs are cut to the first of these sizes, and if need be to the second. */
 static const size_t shortened_sizes[] = {64 * 1024, 4000};
-#define SHORTEN_ABOVE (1024 * 1024) /* of all logs: less is no use to a checkpoint */
+#define SHORTEN_ABOVE                                                                              \
+    (1024 * 1024) /* bytes in all logs; freeing less would not help a checkpoint */
 
-/* If that is not enough, logs are removed, but for the first attempt's and the last few. */
+/* If that is not enough, logs are removed, except those of the first attempt and the last few. */
 #define ATTEMPTS_KEPT 8
 #define FILE_COST 4096 /* the least that a file counts as, for its block and its inode */
 
-/* Many nodes may share the directory, so it is listed only when it may matter. Until then, this
- * many logs are taken to grow there. */
+/* Many nodes may share the directory, so it is listed only when room may be running out. Until
+ * then, we assume that this many logs are growing there. */
 #define LOGS_ASSUMED 16384
 #define GROWING_S 60 /* a log that has changed within this time counts as growing */
 #define CHECK_EVERY_MS 1000
@@ -49,8 +50,8 @@ struct log_file {
     off_t whole_from; /* the file has no gap from here to `cut`, or to its end */
     bool has_gap;
 
-    uint64_t credit;     /* bytes that may be added before the disk is looked at again */
-    uint64_t free_quota; /* the share when the credit was given, were there no logs */
+    uint64_t allowance;  /* bytes that may be written before room is looked for again */
+    uint64_t free_quota; /* the logs' share of the free space when the allowance was set */
     uint64_t check_ms;
     uint64_t list_ms;
 
@@ -106,8 +107,8 @@ static int write_bytes(int fd, const char *bytes, size_t size, off_t *file_size)
     return 0;
 }
 
-/* Makes `line` and `bytes` the file's end, from *offset on, and moves that past them. It writes
- * over what was there, so it needs no new blocks on a full disk. Returns 0 or an errno. */
+/* Replaces the file from *offset on with `line` and `bytes`, and moves *offset past them. It
+ * overwrites existing bytes, so it needs no new blocks on a full disk. Returns 0 or an errno. */
 static int replace_end(int fd, off_t *offset, const char *line, const char *bytes, size_t size)
 {
     fcntl(fd, F_SETFL, 0);
@@ -118,7 +119,8 @@ static int replace_end(int fd, off_t *offset, const char *line, const char *byte
     return ftruncate(fd, *offset) != 0 && !error ? errno : error;
 }
 
-/* How many bytes to drop so that at most `kept` stay, from a line's start if one is near. */
+/* How many leading bytes to drop so that at most `kept` remain. It cuts at the start of a line if
+ * one is near. */
 static size_t excess(const char *bytes, size_t size, size_t kept)
 {
     const char *start = bytes + size - kept;
@@ -155,7 +157,8 @@ static char *path_of_attempt(const struct log_file *log, long attempt)
     return alloc_printf("%s.%ld.log", log->stem, attempt);
 }
 
-/* This instance's, oldest first: no process writes to those. Returns what all logs then take. */
+/* Shortens the logs of this instance's earlier attempts, oldest first. No process writes to those
+ * any more. Returns the bytes that all logs take afterwards. */
 static uint64_t shorten_earlier_attempts(const struct log_file *log, uint64_t used, uint64_t quota)
 {
     for (size_t pass = 0; pass < COUNT_OF(shortened_sizes); pass++) {
@@ -182,7 +185,7 @@ static void note_removal(const struct log_file *log, long last_removed)
     free(path);
 }
 
-/* Likewise, once they can be made no shorter. */
+/* Removes those logs, once shortening them is not enough. Returns the same. */
 static uint64_t remove_earlier_attempts(const struct log_file *log, uint64_t used, uint64_t quota)
 {
     long last_removed = 0;
@@ -200,7 +203,8 @@ static uint64_t remove_earlier_attempts(const struct log_file *log, uint64_t use
     return used;
 }
 
-/* What the logs of all attempts, instances and nodes take. */
+/* Returns the bytes that the logs of all attempts, instances and nodes take, and adds to *growing
+ * the number of logs that are growing. */
 static uint64_t list_logs(const char *directory, uint64_t *growing)
 {
     uint64_t used = 0;
@@ -218,7 +222,7 @@ static uint64_t list_logs(const char *directory, uint64_t *growing)
     return used;
 }
 
-/* The last `taken_back` bytes of the file become the tail. */
+/* Starts to keep only a tail, whose first contents are the last `taken_back` bytes of the file. */
 static void begin_tail(struct log_file *log, size_t kept, size_t taken_back)
 {
     log->size = MAX(lseek(log->fd, 0, SEEK_END), 0); /* the user may have emptied it */
@@ -239,7 +243,7 @@ static void end_tail(struct log_file *log)
     log->whole_from = log->size;
 }
 
-/* Three quarters of the share are for logs' starts, and the rest for their ends. */
+/* Three quarters of the share are for the starts of logs, and the rest is for their tails. */
 static void find_room(struct log_file *log, size_t wanted)
 {
     uint64_t began_ms = clock_monotonic_ms();
@@ -250,29 +254,30 @@ static void find_room(struct log_file *log, size_t wanted)
     used = remove_earlier_attempts(log, used, MAX(quota.size, SHORTEN_ABOVE));
     uint64_t for_starts = quota.nearly_full ? 0 : quota.size / 4 * 3;
     uint64_t room = for_starts - MIN(for_starts, used);
-    /* A log that is cut waits for much room, or it would have a gap for every little. */
+    /* A log that keeps only a tail resumes only when there is plenty of room. Otherwise it would
+     * get a new gap whenever a little room came free. */
     if (room >= wanted && (!log->tail || (room > for_starts / 2 && !log->file_is_stale))) {
-        log->credit = MAX(room / growing, wanted);
+        log->allowance = MAX(room / growing, wanted);
         log->free_quota = disk_quota(log->directory, DISK_SHARE_LOGS, 0).size;
         if (log->tail) {
             end_tail(log);
         }
     } else if (!log->tail) {
-        log->credit = 0;
+        log->allowance = 0;
         begin_tail(log, MIN(MAX(quota.size / 8 / growing, TAIL_LEAST), TAIL_MOST), 0);
     }
     uint64_t now_ms = clock_monotonic_ms();
     log->list_ms = now_ms + MAX(LIST_EVERY_MS, LIST_COST_FACTOR * (now_ms - began_ms));
 }
 
-/* The credit is void once something else has taken much of the disk. */
-static void check_credit(struct log_file *log)
+/* Cancels the allowance if something else has taken much of the disk since it was set. */
+static void check_allowance(struct log_file *log)
 {
     uint64_t now_ms = clock_monotonic_ms();
     if (now_ms >= log->check_ms) {
         log->check_ms = now_ms + CHECK_EVERY_MS;
         if (disk_quota(log->directory, DISK_SHARE_LOGS, 0).size < log->free_quota / 4 * 3) {
-            log->credit = 0;
+            log->allowance = 0;
         }
     }
 }
@@ -300,7 +305,7 @@ static bool is_full(int error)
     return error == ENOSPC || error == EDQUOT || error == EFBIG;
 }
 
-/* On a full disk, the log's end takes the place of what came before it. */
+/* On a full disk the file cannot grow, so the tail overwrites the bytes before it. */
 static void fit_tail(struct log_file *log)
 {
     off_t end = log->size;
@@ -344,10 +349,10 @@ static int open_file(struct log_file *log)
     log->size = log->whole_from = MAX(lseek(log->fd, 0, SEEK_END), 0);
     struct disk_quota quota = disk_quota(log->directory, DISK_SHARE_LOGS, 0);
     log->free_quota = quota.size;
-    log->credit = quota.nearly_full ? 0 : quota.size / LOGS_ASSUMED;
-    /* Logs that each stay within that credit, even empty ones, add up over many attempts. */
-    log->credit /= 1 + (uint64_t)log->attempt / ATTEMPTS_KEPT;
-    if (log->attempt > ATTEMPTS_KEPT && log->credit < FILE_COST) {
+    log->allowance = quota.nearly_full ? 0 : quota.size / LOGS_ASSUMED;
+    /* The allowance shrinks with each few attempts, because small and even empty logs add up. */
+    log->allowance /= 1 + (uint64_t)log->attempt / ATTEMPTS_KEPT;
+    if (log->attempt > ATTEMPTS_KEPT && log->allowance < FILE_COST) {
         find_room(log, 0);
     }
     return 0;
@@ -359,8 +364,8 @@ int log_file_write(struct log_file *log, const char *bytes, size_t size)
     if (error || size == 0) {
         return error;
     }
-    check_credit(log);
-    if (log->tail ? clock_monotonic_ms() >= log->list_ms : log->credit < size) {
+    check_allowance(log);
+    if (log->tail ? clock_monotonic_ms() >= log->list_ms : log->allowance < size) {
         find_room(log, size);
     }
     if (log->tail) {
@@ -368,7 +373,7 @@ int log_file_write(struct log_file *log, const char *bytes, size_t size)
     }
     off_t before = log->size;
     error = write_bytes(log->fd, bytes, size, &log->size);
-    log->credit -= size;
+    log->allowance -= size;
     if (is_full(error)) {
         size_t done = (size_t)(log->size - before);
         begin_tail(log, TAIL_LEAST, TAIL_LEAST);

@@ -8,10 +8,10 @@ struct rate_limit {
     unsigned burst;
 };
 
-/* All zeros has its whole burst left. */
+/* The state of one limit. With all zeros, the whole burst is available. */
 struct rate {
-    uint64_t paid_until_us;
+    uint64_t refilled_us; /* when the whole burst is available again */
 };
 
-/* Whether one more is within the limit. If so, it is counted. */
+/* Whether one more event is within the limit. If so, it is counted. */
 bool rate_allows(struct rate *rate, struct rate_limit limit, uint64_t now_ms);

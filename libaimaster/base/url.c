@@ -11,7 +11,7 @@
 #define OPAQUE_LEAST 32 /* a value this long is masked under any name, unless it is a path */
 #define NAME_MOST 64
 
-/* A parameter is secret if its name, in lower case and between ^ and $, holds one of these. */
+/* A parameter is secret if "^name$", with its name in lower case, contains one of these. */
 static const struct {
     const char *part;
     bool anywhere; /* even with no `?` before it, as in a connection string or a URL's last part */
@@ -28,20 +28,22 @@ static const struct {
 static const char *const secret_paths[] = {"hooks.slack.com/services/", "discord.com/api/webhooks/",
                                            "api.telegram.org/bot", "webhook.office.com/webhookb2/"};
 
-/* In these, a name before `@` is a container or an account, and no token. */
+/* In these schemes, the name before `@` is a container or an account, and not a token. */
 static const char *const schemes_with_names[] = {"abfs", "abfss", "wasb",  "wasbs",
                                                  "ssh",  "sftp",  "docker"};
 
-/* These have no passwords, so a port such as `None` is the user's mistake, and is shown. */
+/* These schemes have no passwords. A port that is not a number, such as `None`, is then the user's
+ * mistake, and must stay visible. */
 static const char *const schemes_without_passwords[] = {"tcp", "env", "file", "docker", "grpc"};
 
 static const char *const schemes_with_paths[] = {"http", "https", "ssh", "docker", "hdfs"};
 
-/* With no scheme, what follows one of these and a colon is an e-mail address, and no password. */
+/* In text with no scheme, one of these and a colon is followed by an e-mail address, and not by a
+ * password. */
 static const char *const address_labels[] = {"mailto", "email", "e-mail", "mail",    "from",
                                              "to",     "cc",    "author", "contact", "owner"};
 
-/* What follows the `@` of an image's digest, or of a symbol in a stack. */
+/* These follow the `@` in an image's digest or in a stack's symbol, and are not hostnames. */
 static const char *const not_hosts[] = {"sha256", "sha384", "sha512", "plt", "got"};
 
 struct byte_range {
@@ -120,7 +122,7 @@ static void mask(struct byte_range span)
     memset(span.start, '*', size_of(span));
 }
 
-/* Less the punctuation of the sentence around it. */
+/* Drops trailing punctuation, which belongs to the sentence around the URL. */
 static struct byte_range trim(struct byte_range span)
 {
     while (span.end > span.start && is_among(span.end[-1], "'),.:;]}\\")) {
@@ -129,7 +131,7 @@ static struct byte_range trim(struct byte_range span)
     return span;
 }
 
-/* Whether what follows the first colon is no port. */
+/* Whether the text after the first colon cannot be a port number. */
 static bool has_password(struct byte_range authority)
 {
     struct byte_range port = {find(authority, ":"), trim(authority).end};
@@ -173,7 +175,8 @@ static void mask_user(struct byte_range scheme, struct byte_range user_info)
     }
 }
 
-/* The text ends before any `@` could show that this is a password or a token. */
+/* Handles a URL that is cut off before any `@`. What is left may be the start of a password or a
+ * token. */
 static void mask_cut_user(struct byte_range scheme, struct byte_range user_info)
 {
     if (ends_with_any(scheme, schemes_without_passwords, COUNT_OF(schemes_without_passwords))) {
@@ -204,7 +207,8 @@ static void mask_url(struct byte_range scheme, struct byte_range url, bool cut)
     }
 }
 
-/* Just past the next `://`, whose slashes JSON may have escaped. Sets *colon, or returns NULL. */
+/* Returns the position after the next `://`, whose slashes JSON may have escaped, and sets *colon
+ * to its start. Returns NULL if there is none. */
 static char *find_url(struct byte_range text, char **colon)
 {
     for (; (*colon = find(text, ":")) < text.end; text.start = *colon + 1) {
@@ -230,7 +234,8 @@ static void mask_urls(struct byte_range word, bool cut)
 /* How much the text after an `@` looks like a server, from least to most. */
 enum host_kind { HOST_NONE, HOST_BARE, HOST_WITH_PATH, HOST_CERTAIN };
 
-/* As in `npm:package@1.2` or `@v4`. An IPv4 address has one dot more. */
+/* Whether the name is a version, as in `npm:package@1.2` or `@v4`. An IPv4 address has three dots,
+ * and is not one. */
 static bool is_version(struct byte_range name)
 {
     name.start += *name.start == 'v';
@@ -264,7 +269,7 @@ static enum host_kind classify_host(struct byte_range text)
     return size_of(rest) == 0 || is_among(*rest.start, "'),:;]}\\`") ? HOST_BARE : HOST_NONE;
 }
 
-/* What may be the `user:password` of a URL with no scheme. */
+/* Text that may be the `user:password` of a URL with no scheme. */
 struct login {
     struct byte_range user; /* start is NULL if there is none */
     char *unmasked;         /* the password, from where it is not yet masked */
@@ -278,15 +283,15 @@ static bool is_login(const struct login *login, struct byte_range host)
     if (password_size < (login->only_digits ? 4 : 1)) {
         return false;
     }
-    bool doubtful =
+    bool ambiguous =
         login->only_digits || equals_any(login->user, address_labels, COUNT_OF(address_labels));
     return classify_host(host) >= (login->like_code ? HOST_CERTAIN
-                                   : doubtful       ? HOST_WITH_PATH
+                                   : ambiguous      ? HOST_WITH_PATH
                                                     : HOST_BARE);
 }
 
-/* `user:password@host/path`. Ordinary text has that form too, so the less the first part looks
- * like a password, the more the last must look like a server. */
+/* Masks the password in `user:password@host/path`. Ordinary text can have that form too, so the
+ * less the first part looks like a password, the more the last must look like a server. */
 static void mask_logins(struct byte_range word)
 {
     struct login login = {0};
@@ -328,13 +333,14 @@ static size_t decode_byte(struct byte_range text, char *byte)
     }
     char decoded = (char)strtol((char[]){digits[0], digits[1], '\0'}, NULL, 16);
     if (decoded == '*') {
-        return 1; /* it would pass for masked */
+        return 1; /* decoded, it would be mistaken for a masked byte */
     }
     *byte = decoded;
     return (size_t)(digits + 2 - text.start);
 }
 
-/* A URL that is another's parameter is percent-encoded, so the search is in a decoded copy. */
+/* A URL that is a parameter of another URL is percent-encoded. So we mask a decoded copy, and then
+ * the same places in the original. */
 static void mask_encoded_urls(struct byte_range word, bool cut)
 {
     char *copy = alloc(size_of(word));
@@ -369,8 +375,8 @@ static bool is_secret(struct byte_range name, struct byte_range value, bool in_q
     return in_query && size_of(value) >= OPAQUE_LEAST && !has(value, "/.");
 }
 
-/* The size of the separator of parameters that is here, or 0. It is escaped in JSON, and in a URL
- * that is another's parameter. */
+/* The size of the parameter separator at the start of `text`, or 0. A separator is escaped in JSON,
+ * and in a URL that is a parameter of another. */
 static size_t separator_size(struct byte_range text)
 {
     if (is_among(*text.start, "?&;#")) {
@@ -407,7 +413,7 @@ static char *mask_parameter(struct byte_range text, bool in_query, bool ends_at_
     return value.end;
 }
 
-/* Clients often quote only a URL's path and query, so no scheme is asked for. */
+/* Error messages often quote only a URL's path and query, so this needs no scheme. */
 static void mask_parameters(struct byte_range word)
 {
     bool in_query = false;
@@ -432,8 +438,9 @@ static bool ends_word(struct byte_range rest, bool in_url)
     return !in_url || next == rest.end || *next != '@';
 }
 
-/* Whether a `://`, an `@` or a parameter may start here. Few words have one, and passing over
- * the others quickly matters: the output's tail is masked between a fault and the restart. */
+/* Whether a `://`, an `@` or a parameter may start here. Few words have one. The others must be
+ * skipped quickly, because a restart waits while the end of the failed instance's output is
+ * masked. */
 static bool is_url_syntax(const char *at, const char *end)
 {
     switch (*at) {

@@ -1,8 +1,8 @@
-/* The secrets that URLs carry. */
+/* Masks the secrets in URLs. */
 #pragma once
 
 #include <stddef.h>
 
-/* Overwrites with `*` the passwords, tokens and signatures of the URLs in any bytes. A URL may
- * lack its start, or have been cut short. Masking twice changes nothing more. */
+/* Overwrites the passwords, tokens and signatures of all URLs in `bytes` with `*`. It also handles
+ * a URL whose start or end is cut off. A second call changes nothing. */
 void url_mask(char *bytes, size_t size);

@@ -27,12 +27,13 @@
 #define MOST_SIZE (8 * 1024 * 1024) /* however many sinks there are */
 #define STUCK_MS 1000
 
-/* How long the exit waits for a reader that has paused: a little, or longer where the child that
- * would serve it dies with us. */
+/* How long our exit waits for a reader that has paused. The wait is short if a child process can
+ * write the rest, and long if that child would be killed when we exit. */
 #define READER_MS 3000
 #define LAST_PROCESS_READER_MS 60000
 
-/* Small enough that a slow reader is seen to move, and that a pipe takes all of it or none. */
+/* Writes are this small so that we notice a slow reader's progress, and so that a pipe accepts all
+ * of a write or none of it. */
 #define PIECE_SIZE PIPE_BUF
 
 /* A sink's queued chunks of one urgency, oldest first. */
@@ -48,7 +49,7 @@ struct sink {
     struct log_file *log;
     _Atomic bool cut;
     struct lane lanes[2];
-    size_t refused; /* bytes since the last chunk */
+    size_t refused; /* bytes that were refused since the last chunk */
 };
 
 struct chunk {
@@ -76,7 +77,7 @@ struct writer {
     _Atomic int error;
 };
 
-/* The thread can be cancelled only here, where *done says how far it has come. */
+/* The thread can be cancelled only in here, where *done records how much has been written. */
 static int write_all(struct sink *sink, const char *bytes, size_t size, size_t *done)
 {
     int error = 0;
@@ -109,7 +110,7 @@ static int write_bytes(struct sink *sink, const char *bytes, size_t size, size_t
     return sink->fd < 0 ? errno : write_all(sink, bytes, size, done);
 }
 
-static void tell_loss(struct sink *sink, size_t lost)
+static void write_loss_notice(struct sink *sink, size_t lost)
 {
     static const char reader[] =
         "were not shown here, because this output was blocked; see `aimaster "
@@ -134,7 +135,7 @@ static void sink_free(struct sink *sink)
 static void write_chunk(struct writer *writer, struct chunk *chunk)
 {
     if (chunk->lost > 0) {
-        tell_loss(chunk->sink, chunk->lost);
+        write_loss_notice(chunk->sink, chunk->lost);
         chunk->lost = 0;
     }
     int error = write_bytes(chunk->sink, chunk->bytes, chunk->size, &chunk->done);
@@ -213,7 +214,8 @@ static bool join(struct writer *writer)
     return pthread_timedjoin_np(writer->thread, NULL, &deadline) == 0;
 }
 
-/* A container ends with its first process, and a terminal with the leader of its session. */
+/* The child would be killed if we are a container's first process, or the session leader of the
+ * terminal. */
 static uint64_t exit_wait_ms(const struct writer *writer)
 {
     if (writer->reader_fd < 0) {
@@ -223,7 +225,8 @@ static uint64_t exit_wait_ms(const struct writer *writer)
     return last ? LAST_PROCESS_READER_MS : READER_MS;
 }
 
-/* The job's exit status, and its nodes, need not wait for someone who has left `less` open. */
+/* Lets a child process write the rest. The job can then exit and free its nodes while, say, someone
+ * has left `less` open on its output. */
 static void hand_over(struct writer *writer)
 {
     pthread_cancel(writer->thread);
@@ -268,7 +271,8 @@ int writer_error(struct writer *writer)
     return writer->error;
 }
 
-/* With the mutex held. The end of an output has the error, so its newest chunk always stays. */
+/* Call it with the mutex held. The newest chunk is never dropped, because the end of an output
+ * holds the error. */
 static bool drop_oldest(struct writer *writer, struct lane *lane)
 {
     size_t kept = writer->held > MOST_SIZE / 2 ? KEPT_SIZE / 16 : KEPT_SIZE;
@@ -283,7 +287,7 @@ static bool drop_oldest(struct writer *writer, struct lane *lane)
     return dropped;
 }
 
-/* Returns false if older bytes had to make way. */
+/* Returns false if older bytes were dropped to make room. */
 static bool enqueue(struct sink *sink, struct lane *lane, const char *bytes, size_t size,
                     bool closes)
 {

@@ -3,6 +3,7 @@
 
 #include <jansson.h>
 
+#include "cli/complain.h"
 #include "cli/options.h"
 
 #define EXIT_USAGE 2
@@ -16,9 +17,6 @@ int restart_command(struct options *options);
 int stop_command(struct options *options);
 int check_command(struct options *options);
 int serve_command(struct options *options);
-
-/* Prints and frees a message, and returns `status`. */
-int complain(int status, char *message);
 
 /* The report of the job that the options name: from its coordinator if that is
  * live, else from its directory. NULL, with a new string in *error, if neither has it. */

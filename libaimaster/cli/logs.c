@@ -22,7 +22,7 @@ struct log {
     struct stat seen;
 };
 
-struct reader {
+struct log_reader {
     const struct options *options;
     const char *directory;
     ARRAY(struct log) logs;
@@ -42,7 +42,7 @@ static bool is_wanted(const struct options *options, const char *name)
            (!instance || (strlen(instance) == length && strncasecmp(instance, name, length) == 0));
 }
 
-static void show_bytes(struct reader *reader, struct log *log, const char *bytes, size_t size)
+static void show_bytes(struct log_reader *reader, struct log *log, const char *bytes, size_t size)
 {
     /* One instance's output is given byte for byte, to be piped on. */
     bool raw = reader->options->operands.count > 0;
@@ -69,7 +69,7 @@ static void follow_gap(struct log *log, struct log_gap gap)
 }
 
 /* The end may be rewritten at any time, so it is read in one piece. */
-static void show_file(struct reader *reader, struct log *log, int fd)
+static void show_file(struct log_reader *reader, struct log *log, int fd)
 {
     static char bytes[LOG_END_SIZE];
     off_t end_from = MAX(log->seen.st_size - LOG_END_SIZE, 0);
@@ -89,7 +89,7 @@ static void show_file(struct reader *reader, struct log *log, int fd)
     }
 }
 
-static void show_news(struct reader *reader, struct log *log)
+static void show_news(struct log_reader *reader, struct log *log)
 {
     char *path = alloc_printf("%s/%s", reader->directory, log->name);
     int fd = open(path, O_RDONLY | O_CLOEXEC);
@@ -109,7 +109,7 @@ static void show_news(struct reader *reader, struct log *log)
     free(path);
 }
 
-static void show_all(struct reader *reader)
+static void show_all(struct log_reader *reader)
 {
     struct dirent **entries = NULL;
     int count = scandir(reader->directory, &entries, NULL, versionsort);
@@ -133,7 +133,7 @@ static void show_all(struct reader *reader)
 static int show(const struct options *options, const json_t *report, const char *run_dir,
                 const char *directory)
 {
-    struct reader reader = {.options = options, .directory = directory};
+    struct log_reader reader = {.options = options, .directory = directory};
     for (bool live = options->follow; show_all(&reader), live;) {
         live = run_dir_coordinator_lives(run_dir, report);
         nanosleep(&(struct timespec){.tv_nsec = FOLLOW_NS}, NULL);

@@ -15,13 +15,6 @@
 #include "wire/channel.h"
 #include "worker/page.h"
 
-int complain(int status, char *message)
-{
-    fprintf(stderr, "aimaster: %s\n", message);
-    free(message);
-    return status;
-}
-
 static int explain_command(struct options *options)
 {
     if (options->operands.count == 0) {

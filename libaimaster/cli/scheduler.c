@@ -1,10 +1,6 @@
 #include "cli/scheduler.h"
 
-#include <string.h>
-
-#include "base/text.h"
 #include "cli/scheduler/internal.h"
-#include "cli/values.h"
 #include "wire/address.h"
 
 /* In order: mpirun starts its daemons in a Slurm step of their own, Slurm may run in pods, and a
@@ -20,39 +16,6 @@ static const struct source {
     {"Kubernetes", indexed_job_read},
     {NULL, launcher_read},
 };
-
-const char *variable_text(const char *name)
-{
-    const char *value = name ? getenv(name) : NULL;
-    return value && *value ? value : NULL;
-}
-
-int variable_count(const char *name)
-{
-    const char *value = variable_text(name);
-    char *text = value ? trimmed(value, strlen(value)) : NULL;
-    int count;
-    bool valid = text && parse_count(text, &count);
-    free(text);
-    return valid ? count : -1;
-}
-
-char *error_of_several_on_a_node(char *evidence)
-{
-    char *error = alloc_printf(
-        "%s, with several processes on a node, but a job takes one `aimaster run` on each: give "
-        "that -n PROCESSES, or put the launcher after its --, or give --nnodes 1 for separate jobs",
-        evidence);
-    free(evidence);
-    return error;
-}
-
-char *error_of_missing_count(const char *rank_variable, int rank)
-{
-    return alloc_printf("%s is %d, but nothing says how many nodes there are; give --nnodes, or "
-                        "--nnodes 1 if each is a job of its own",
-                        rank_variable, rank);
-}
 
 static void scheduler_reset(struct scheduler *scheduler)
 {

@@ -11,7 +11,7 @@ struct difference {
     const Wire__Setting *own;
     const Wire__Setting *job;
     const Wire__Setting *previous;
-    bool used;            /* by the command, on either side */
+    bool used;            /* the command uses it, on this node or in the job */
     bool previous_is_own; /* the previous job took its settings from this node */
 };
 
@@ -49,7 +49,8 @@ static char *name_differences(const Wire__Settings *own, const Wire__Settings *j
         bool of_job = i >= own->n_items;
         const Wire__Setting *setting = of_job ? job->items[i - own->n_items] : own->items[i];
         const Wire__Setting *other = find(of_job ? own : job, setting);
-        /* A file that one side lacks may be an output, and a missing input fails loudly. */
+        /* A file that only one side has is not counted. It may be an output, and if it is an input,
+         * the command reports its absence itself. */
         if (other ? of_job || are_equal(setting, other)
                   : setting->kind != WIRE__SETTING__KIND__VARIABLE) {
             continue;
@@ -91,8 +92,9 @@ static bool is_conflict(const struct difference *difference)
            variable_is_hyperparameter(difference->own->name);
 }
 
-/* Machines and logins add variables of their own, so one that is set on one side only counts if
- * the command uses it. The same holds for a node that can only be compared with itself. */
+/* Machines and logins add variables of their own, so a variable that only one side has counts only
+ * if the command uses it. So does any setting if the previous job took its settings from this node:
+ * they then cannot show what is specific to the node. */
 static bool is_change(const struct difference *difference)
 {
     bool both_set = difference->own && difference->job;

@@ -10,14 +10,14 @@
 #include "settings/variables.h"
 #include "wire/message.h"
 
-/* The files are read again for each Hello, so their number and size are bounded. */
+/* The files are read again each time the agent registers, so their number and size are limited. */
 #define FILES_MAX 32
 #define FILE_BYTES_MAX (1 << 20)
 
-/* What stands around a path in a shell command or a flag. */
+/* The characters that can surround a path in a shell command or a flag. */
 #define PATH_SEPARATORS " \t\r\n\"'`=,;:&|<>()"
 
-struct reader {
+struct settings_reader {
     const struct keys *keys;
     ARRAY(Wire__Setting *) settings;
     ARRAY(char *) texts; /* the command's words and its scripts, which may name variables */
@@ -38,7 +38,7 @@ static bool has_suffix(const char *path, const char *suffixes)
     return found != NULL;
 }
 
-static uint64_t hash(const struct reader *reader, const void *bytes, size_t size)
+static uint64_t hash(const struct settings_reader *reader, const void *bytes, size_t size)
 {
     unsigned char whole[crypto_generichash_BYTES_MIN];
     crypto_generichash(whole, sizeof whole, bytes, size, reader->keys->peer.secret, KEY_SIZE);
@@ -47,8 +47,8 @@ static uint64_t hash(const struct reader *reader, const void *bytes, size_t size
     return start;
 }
 
-static void add(struct reader *reader, Wire__Setting__Kind kind, const char *name, uint64_t value,
-                bool used)
+static void add(struct settings_reader *reader, Wire__Setting__Kind kind, const char *name,
+                uint64_t value, bool used)
 {
     if (reader->settings.count < SETTINGS_MAX && strlen(name) <= SETTING_NAME_MAX) {
         Wire__Setting *setting = alloc(sizeof *setting);
@@ -61,7 +61,7 @@ static void add(struct reader *reader, Wire__Setting__Kind kind, const char *nam
     }
 }
 
-static bool has_file(const struct reader *reader, const char *path)
+static bool has_file(const struct settings_reader *reader, const char *path)
 {
     ARRAY_EACH (setting, reader->settings) {
         if ((*setting)->kind == WIRE__SETTING__KIND__FILE && strcmp((*setting)->name, path) == 0) {
@@ -71,7 +71,8 @@ static bool has_file(const struct reader *reader, const char *path)
     return false;
 }
 
-/* A new string, or NULL unless it is a small regular file. A pipe or a device is never opened. */
+/* Returns the contents as a new string, or NULL unless it is a small regular file. A pipe or a
+ * device is never opened. */
 static char *read_small_file(const char *path, size_t *size)
 {
     struct stat file;
@@ -94,8 +95,9 @@ static char *read_small_file(const char *path, size_t *size)
     return bytes;
 }
 
-/* A path inside a script may be one that it writes, so there only scripts and configs count. */
-static void add_file(struct reader *reader, const char *path, bool in_command)
+/* A path that a script names may be one of its outputs. So unless the path is `in_command`, only
+ * scripts and config files count. */
+static void add_file(struct settings_reader *reader, const char *path, bool in_command)
 {
     bool script = has_suffix(path, script_suffixes);
     bool config = has_suffix(path, config_suffixes) || (in_command && has_suffix(path, " .json "));
@@ -108,12 +110,12 @@ static void add_file(struct reader *reader, const char *path, bool in_command)
         return;
     }
     bool text = strlen(bytes) == size;
-    bool own_program = *path != '/' && access(path, X_OK) == 0;
+    bool local_program = *path != '/' && access(path, X_OK) == 0;
     script |= strncmp(bytes, "#!", 2) == 0;
-    if (text || own_program) {
+    if (text || local_program) {
         reader->files++;
         add(reader, WIRE__SETTING__KIND__FILE, path, hash(reader, bytes, size),
-            script || config || own_program);
+            script || config || local_program);
     }
     if (text && (script || config)) {
         ARRAY_PUSH(reader->texts, bytes);
@@ -123,7 +125,7 @@ static void add_file(struct reader *reader, const char *path, bool in_command)
 }
 
 /* The file of `python -m package.module`, if it lies under the working directory. */
-static void add_module(struct reader *reader, const char *module)
+static void add_module(struct settings_reader *reader, const char *module)
 {
     char *path = alloc_printf("%s.py", module);
     for (size_t i = 0; module[i]; i++) {
@@ -133,7 +135,7 @@ static void add_module(struct reader *reader, const char *module)
     free(path);
 }
 
-static void add_files_named_in(struct reader *reader, const char *text, bool in_command)
+static void add_files_named_in(struct settings_reader *reader, const char *text, bool in_command)
 {
     char *words = alloc_copy(text);
     const char *before = "";
@@ -148,7 +150,7 @@ static void add_files_named_in(struct reader *reader, const char *text, bool in_
     free(words);
 }
 
-static void add_command_and_files(struct reader *reader, char *const *command)
+static void add_command_and_files(struct settings_reader *reader, char *const *command)
 {
     uint64_t hashes[2] = {0};
     size_t words = 0;
@@ -165,7 +167,8 @@ static void add_command_and_files(struct reader *reader, char *const *command)
         add_file(reader, command[i], true); /* a path may contain a separator */
         add_files_named_in(reader, command[i], true);
     }
-    for (size_t i = words; i < reader->texts.count; i++) { /* which grows with each script found */
+    for (size_t i = words; i < reader->texts.count;
+         i++) { /* each script that is found adds a text */
         add_files_named_in(reader, reader->texts.items[i], false);
     }
 }
@@ -175,7 +178,7 @@ static bool is_part_of_a_name(char letter)
     return isalnum((unsigned char)letter) || letter == '_';
 }
 
-static bool is_named_in_texts(const struct reader *reader, const char *name)
+static bool is_named_in_texts(const struct settings_reader *reader, const char *name)
 {
     ARRAY_EACH (text, reader->texts) {
         for (const char *at = strstr(*text, name); at; at = strstr(at + 1, name)) {
@@ -188,7 +191,7 @@ static bool is_named_in_texts(const struct reader *reader, const char *name)
     return false;
 }
 
-static void add_variables(struct reader *reader, bool used)
+static void add_variables(struct settings_reader *reader, bool used)
 {
     for (char *const *entry = environ; entry && *entry; entry++) {
         const char *equals = strchr(*entry, '=');
@@ -205,7 +208,7 @@ static void add_variables(struct reader *reader, bool used)
 Wire__Settings *settings_read(char *const *command, const struct node_id *node,
                               const struct keys *keys)
 {
-    struct reader reader = {.keys = keys};
+    struct settings_reader reader = {.keys = keys};
     add_command_and_files(&reader, command);
     char *directory = getcwd(NULL, 0);
     if (directory) {

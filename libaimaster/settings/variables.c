@@ -23,7 +23,7 @@ static const char *const incidental[] = {
     "LWS_*", "SKYPILOT_*", "SM_CURRENT_*", "AWS_*", "ECS_*", "AZ_*", "AZURE*", "GCE_*", "RAY_*",
     "KUBE*", "K8S_*", "*POD_*", "*CONTAINER*", "APPTAINER*", "SINGULARITY*", "ENROOT_*",
     "JOB_COMPLETION_INDEX",
-    /* The node and its place in the job. */
+    /* The node, and its rank in the job. */
     "RANK", "*LOCAL_RANK", "GROUP_RANK", "MACHINE_RANK", "WORKER_RANK", "NODE", "NODE_*", "*_NODE",
     "*_NODE_*", "NODENAME", "HOST*", "*_HOST", "*_HOST_*", "*HOSTNAME*", "*INSTANCE_*", "*MACHINE_ID",
     "*ZONE", "RACK*",
@@ -38,7 +38,7 @@ static const char *const incidental[] = {
     "*CREDENTIAL*",
 };
 
-/* Not the batch size or the seed, which some jobs set for each node. */
+/* The batch size and the seed are left out, because some jobs set them for each node. */
 static const char *const hyperparameters[] = {
     "LR", "*_LR", "LR_*", "*LEARNING_RATE*", "*WEIGHT_DECAY", "*MOMENTUM", "*DROPOUT", "OPTIMIZER",
     "*EPOCHS", "MAX_STEPS", "NUM_STEPS", "TRAIN_STEPS", "TOTAL_STEPS", "WARMUP_STEPS",

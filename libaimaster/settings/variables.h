@@ -3,8 +3,9 @@
 
 #include <stdbool.h>
 
-/* It describes the machine, the login, the scheduler or a credential, and not the training. */
+/* Whether it describes the machine, the login, the scheduler or a credential, and not the
+ * training. */
 bool variable_is_incidental(const char *name);
 
-/* It has one value in a whole training. */
+/* Whether it must have the same value on all nodes of a job. */
 bool variable_is_hyperparameter(const char *name);

@@ -6,6 +6,7 @@ usage: tests/lint/structure.py BUILD_DIRECTORY [SOURCE_DIRECTORY]
 It checks libaimaster/ and probes/. Calls are read from the object files, so build first.
 """
 
+import ctypes
 import json
 import re
 import shlex
@@ -56,10 +57,13 @@ def read_symbols(objects: dict[Path, ObjectFile]) -> None:
 
 
 def find_uses(objects: list[ObjectFile]) -> Uses:
+    # The library interposes some of libc's functions. Code that calls one needs libc, not the hook.
+    libc = ctypes.CDLL("libc.so.6")
     definers = defaultdict(list)
     for owner in objects:
         for symbol in owner.defined:
-            definers[symbol].append(owner)
+            if not hasattr(libc, symbol):
+                definers[symbol].append(owner)
     uses: Uses = {user.source: {} for user in objects}
     for user in objects:
         for symbol in user.undefined:

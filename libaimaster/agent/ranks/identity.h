@@ -19,8 +19,8 @@ struct identity {
 /* A copy of the page's variables. */
 struct environment identity_variables(const struct page *page);
 
-/* `inherited` is what its instance was started with, and may be empty: a
- * variable that still has that value was not set by a launcher inside it. */
+/* `inherited` holds the variables that the instance was started with, and may be empty. A variable
+ * that still has that value was not set by a launcher inside the instance, and is ignored. */
 struct identity identity_read(const struct page *page, const struct environment *variables,
                               const struct environment *inherited);
 

@@ -7,7 +7,7 @@
 #include "cli/scheduler/internal.h"
 
 /* Where one of the file's arrays lies. */
-struct table {
+struct apinfo_table {
     size_t item_size;
     size_t offset;
     int count;
@@ -17,7 +17,7 @@ struct table {
 struct header {
     int version;
     size_t file_size;
-    struct table network_profiles, commands, processes, nodes;
+    struct apinfo_table network_profiles, commands, processes, nodes;
 };
 
 struct node_entry {

@@ -1,5 +1,5 @@
-/* Runs the trials of a check within its time limit, and reports. This process never calls
- * the driver, so it can always answer. */
+/* Runs the trials of a check (see trial.h) within its time limit, and prints the result. This
+ * process never calls the driver, so it cannot hang there. */
 #include <errno.h>
 #include <jansson.h>
 #include <signal.h>
@@ -27,7 +27,7 @@
 
 enum { POLL_US = 10000 };
 
-struct checkup {
+struct node_check {
     struct awake_clock clock;
     uint64_t timeout_ms;
     uint64_t deadline_ms;
@@ -43,8 +43,8 @@ static void add_text(json_t *list, char *text)
     free(text);
 }
 
-/* With an index of -1, it counts the GPUs. One that is stuck in the driver cannot be
- * killed, so it keeps none of the pipes whose end a reader waits for. */
+/* With an index of -1, the trial counts the GPUs. A trial that is stuck in the driver cannot be
+ * killed. So it must not inherit our output, whose reader waits for end-of-file. */
 static pid_t start_trial(struct trial *trial, int index)
 {
     pid_t pid = spawn(&(struct spawn_options){
@@ -64,7 +64,7 @@ static pid_t start_trial(struct trial *trial, int index)
 }
 
 /* Returns a copy, which a process that is still running cannot change. */
-static struct trial finish_trial(struct checkup *self, const struct trial *shared, pid_t pid)
+static struct trial finish_trial(struct node_check *self, const struct trial *shared, pid_t pid)
 {
     int status = 0;
     pid_t ended = 0;
@@ -91,7 +91,7 @@ static struct trial finish_trial(struct checkup *self, const struct trial *share
     return trial;
 }
 
-static json_t *describe_gpu(struct checkup *self, struct trial *trial, int index)
+static json_t *describe_gpu(struct node_check *self, struct trial *trial, int index)
 {
     char name[sizeof trial->name];
     char bus[sizeof trial->bus];
@@ -114,19 +114,20 @@ static json_t *describe_gpu(struct checkup *self, struct trial *trial, int index
                      trial->to_host_gbps);
 }
 
-static void compare_count(struct checkup *self, const struct trial *census, int busy, int expected)
+static void compare_count(struct node_check *self, const struct trial *counted, int busy,
+                          int expected)
 {
-    if (expected <= census->count - busy) {
+    if (expected <= counted->count - busy) {
         return;
     }
-    char *found = !census->has_driver ? alloc_copy("there is no NVIDIA driver")
-                  : busy ? alloc_printf("there are %d, and %d of them busy", census->count, busy)
-                         : alloc_printf("the driver shows %d", census->count);
+    char *found = !counted->has_driver ? alloc_copy("there is no NVIDIA driver")
+                  : busy ? alloc_printf("there are %d, and %d of them busy", counted->count, busy)
+                         : alloc_printf("the driver shows %d", counted->count);
     add_text(self->failures, alloc_printf("--gpus expects %d, but %s", expected, found));
     free(found);
 }
 
-static json_t *check_gpus(struct checkup *self, int expected, bool *has_driver)
+static json_t *check_gpus(struct node_check *self, int expected, bool *has_driver)
 {
     struct trial *shared = mmap(NULL, (NODE_GPUS_MAX + 1) * sizeof *shared, PROT_READ | PROT_WRITE,
                                 MAP_SHARED | MAP_ANONYMOUS, -1, 0);
@@ -134,14 +135,14 @@ static json_t *check_gpus(struct checkup *self, int expected, bool *has_driver)
         abort();
     }
     struct trial *last = &shared[NODE_GPUS_MAX];
-    struct trial census = finish_trial(self, last, start_trial(last, -1));
+    struct trial counted = finish_trial(self, last, start_trial(last, -1));
     json_t *gpus = json_array();
-    *has_driver = census.has_driver || *census.failure;
-    if (*census.failure) {
-        add_text(self->failures, alloc_copy(census.failure));
+    *has_driver = counted.has_driver || *counted.failure;
+    if (*counted.failure) {
+        add_text(self->failures, alloc_copy(counted.failure));
         return gpus;
     }
-    int count = MIN(census.count, NODE_GPUS_MAX);
+    int count = MIN(counted.count, NODE_GPUS_MAX);
     pid_t pids[NODE_GPUS_MAX];
     for (int index = 0; index < count; index++) {
         pids[index] = start_trial(&shared[index], index);
@@ -152,11 +153,11 @@ static json_t *check_gpus(struct checkup *self, int expected, bool *has_driver)
         json_array_append_new(gpus, describe_gpu(self, &trial, index));
         busy += trial.busy;
     }
-    compare_count(self, &census, busy, expected);
+    compare_count(self, &counted, busy, expected);
     return gpus;
 }
 
-static json_t *check_shared_memory(struct checkup *self)
+static json_t *check_shared_memory(struct node_check *self)
 {
     struct statvfs disk;
     if (statvfs(SHM_PATH, &disk) != 0 || access(SHM_PATH, W_OK) != 0) {
@@ -200,7 +201,7 @@ static void print_gpu(const json_t *gpu)
     puts(json_is_true(json_object_get(gpu, "kernel_verified")) ? "; kernel verified" : "");
 }
 
-static void print_report(const struct checkup *self, const json_t *report)
+static void print_report(const struct node_check *self, const json_t *report)
 {
     const json_t *gpus = json_object_get(report, "gpus");
     const json_t *shm = json_object_get(report, "shared_memory");
@@ -233,10 +234,10 @@ static void print_report(const struct checkup *self, const json_t *report)
 
 int check(int expected, uint64_t timeout_ms, bool json)
 {
-    struct checkup self = {
+    struct node_check self = {
         .timeout_ms = timeout_ms, .failures = json_array(), .warnings = json_array()};
     self.deadline_ms = awake_clock_read(&self.clock) + timeout_ms;
-    signal(SIGCHLD, SIG_DFL); /* If it were ignored, no status would come. */
+    signal(SIGCHLD, SIG_DFL); /* if it were ignored, waitpid would give no status */
     bool has_driver;
     json_t *gpus = check_gpus(&self, expected, &has_driver);
     json_t *shm = check_shared_memory(&self);

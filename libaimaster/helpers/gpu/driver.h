@@ -1,6 +1,6 @@
-/* What we use of CUDA's driver API, which is loaded at run time. Unlike the runtime, it
- * is on every node that has a GPU, and is the same for CUDA 12 and 13. A test holds it
- * against NVIDIA's header. */
+/* The part of CUDA's driver API that we use, which is loaded at run time. Unlike CUDA's runtime,
+ * the driver is on every node that has a GPU, and is the same for CUDA 12 and 13. A test compares
+ * this file with NVIDIA's header. */
 #pragma once
 
 #include <stdbool.h>

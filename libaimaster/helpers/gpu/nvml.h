@@ -1,4 +1,5 @@
-/* What we use of NVML, which is loaded at run time. A test holds it against NVIDIA's header. */
+/* The part of NVML that we use, which is loaded at run time. A test compares this file with
+ * NVIDIA's header. */
 #pragma once
 
 #define NVML_LIBRARY "libnvidia-ml.so.1"
@@ -29,7 +30,7 @@ struct nvml_memory {
 };
 
 struct nvml_process {
-    unsigned pid; /* in the host's namespace, with most drivers */
+    unsigned pid; /* with most drivers, in the machine's pid namespace and not a container's */
     unsigned long long usedGpuMemory;
     unsigned gpuInstanceId;
     unsigned computeInstanceId;

@@ -1,5 +1,5 @@
-/* The program libexec/aimaster/gpu. NVIDIA's libraries load only here, because on a sick
- * node their calls block for good, or crash. */
+/* The program libexec/aimaster/gpu. NVIDIA's libraries are loaded only here, because on a faulty
+ * node their calls can block forever or crash. */
 #pragma once
 
 #include <stdbool.h>
@@ -12,5 +12,5 @@
  * that MIG has divided. Returns only if there is nothing to watch. */
 int watch(void);
 
-/* As `aimaster check`. `expected` is -1 if any number of GPUs will do. */
+/* Does the work of `aimaster check`. `expected` is -1 if any number of GPUs will do. */
 int check(int expected, uint64_t timeout_ms, bool json);

@@ -1,4 +1,5 @@
-/* A structure of the functions in a list such as NVML_FUNCTIONS, found by name. */
+/* Macros that turn a list such as NVML_FUNCTIONS into a struct of function pointers, and fill it
+ * with dlsym. */
 #pragma once
 
 #include <dlfcn.h>

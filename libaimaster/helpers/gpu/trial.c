@@ -6,10 +6,10 @@
 #include <sys/param.h>
 #include <time.h>
 
+#include "base/text.h"
 #include "helpers/gpu/driver.h"
 #include "helpers/gpu/kernel.h"
 #include "helpers/gpu/table.h"
-#include "base/text.h"
 
 #define MIB ((size_t)1 << 20)
 #define GIB ((size_t)1 << 30)
@@ -19,45 +19,45 @@
 #define MOST_TESTED_BYTES GIB
 #define OWN_BYTES (2 * GIB) /* more than the driver and our own context take */
 
-/* One lane of PCIe 3 carries about 1 GB/s, and a sound slot has four or more. */
+/* One lane of PCIe 3 carries about 1 GB/s, and a healthy slot has four or more. */
 #define POOR_GBPS 2.0
 #define BROKEN_GBPS 0.25
 #define MORE_COPIES 10 /* before a node fails for being slow */
 
-#define SAY(array, ...) snprintf(array, sizeof(array), __VA_ARGS__)
+#define FORMAT_INTO(array, ...) snprintf(array, sizeof(array), __VA_ARGS__)
 
 struct driver {
     DRIVER_FUNCTIONS(TABLE_MEMBER)
 };
 
-/* Nothing here is given back: the process ends with the trial. */
-struct bench {
+/* Nothing here is freed, because the process ends with the trial. */
+struct gpu_test {
     struct driver cuda;
     struct trial *trial;
     device_address device;
     uint32_t *host;
 };
 
-static const char *error_text(const struct bench *bench, int error)
+static const char *error_text(const struct gpu_test *test, int error)
 {
     const char *text = NULL;
-    return bench->cuda.cuGetErrorString(error, &text) == 0 && text ? text : "unknown error";
+    return test->cuda.cuGetErrorString(error, &text) == 0 && text ? text : "unknown error";
 }
 
-static bool succeeds(struct bench *bench, int error)
+static bool succeeds(struct gpu_test *test, int error)
 {
     if (error) {
-        SAY(bench->trial->failure, "CUDA error %d while %s: %s", error, bench->trial->stage,
-            error_text(bench, error));
+        FORMAT_INTO(test->trial->failure, "CUDA error %d while %s: %s", error, test->trial->stage,
+                    error_text(test, error));
     }
     return !error;
 }
 
-/* False with no failure means that there is no driver, or no GPU. */
-static bool start(struct bench *bench)
+/* If it returns false and sets no failure, there is no driver or no GPU. */
+static bool start(struct gpu_test *test)
 {
-    struct driver *table = &bench->cuda;
-    TEXT_COPY(bench->trial->stage, "starting the driver");
+    struct driver *table = &test->cuda;
+    TEXT_COPY(test->trial->stage, "starting the driver");
     void *library = dlopen(DRIVER_LIBRARY, RTLD_NOW);
     if (!library) {
         return false;
@@ -65,73 +65,75 @@ static bool start(struct bench *bench)
     const char *missing = NULL;
     DRIVER_FUNCTIONS(TABLE_LOAD)
     if (missing) {
-        SAY(bench->trial->failure, DRIVER_LIBRARY " has no %s", missing);
+        FORMAT_INTO(test->trial->failure, DRIVER_LIBRARY " has no %s", missing);
         return false;
     }
     int error = table->cuInit(0);
-    bench->trial->has_driver = error != DRIVER_STUB_LIBRARY;
-    return error != DRIVER_STUB_LIBRARY && error != DRIVER_NO_DEVICE && succeeds(bench, error);
+    test->trial->has_driver = error != DRIVER_STUB_LIBRARY;
+    return error != DRIVER_STUB_LIBRARY && error != DRIVER_NO_DEVICE && succeeds(test, error);
 }
 
 void trial_count(struct trial *trial)
 {
-    struct bench bench = {.trial = trial};
-    if (start(&bench)) {
-        succeeds(&bench, bench.cuda.cuDeviceGetCount(&trial->count));
+    struct gpu_test test = {.trial = trial};
+    if (start(&test)) {
+        succeeds(&test, test.cuda.cuDeviceGetCount(&trial->count));
     }
 }
 
 /* A GPU that others have filled, or hold exclusively, is not broken. */
-static bool obtains(struct bench *bench, int error)
+static bool succeeds_unless_busy(struct gpu_test *test, int error)
 {
     if (error != DRIVER_OUT_OF_MEMORY && error != DRIVER_DEVICE_UNAVAILABLE) {
-        return succeeds(bench, error);
+        return succeeds(test, error);
     }
-    bench->trial->busy = true;
-    SAY(bench->trial->warning, "it was not tested: %s", error_text(bench, error));
+    test->trial->busy = true;
+    FORMAT_INTO(test->trial->warning, "it was not tested: %s", error_text(test, error));
     return false;
 }
 
-static bool open_device(struct bench *bench, int index)
+static bool open_device(struct gpu_test *test, int index)
 {
-    const struct driver *cuda = &bench->cuda;
-    struct trial *trial = bench->trial;
+    const struct driver *cuda = &test->cuda;
+    struct trial *trial = test->trial;
     int device;
     void *context;
     TEXT_COPY(trial->stage, "making a context");
-    return succeeds(bench, cuda->cuDeviceGet(&device, index)) &&
-           succeeds(bench, cuda->cuDeviceGetName(trial->name, sizeof trial->name, device)) &&
-           succeeds(bench, cuda->cuDeviceGetPCIBusId(trial->bus, sizeof trial->bus, device)) &&
-           obtains(bench, cuda->cuDevicePrimaryCtxRetain(&context, device)) &&
-           succeeds(bench, cuda->cuCtxSetCurrent(context));
+    return succeeds(test, cuda->cuDeviceGet(&device, index)) &&
+           succeeds(test, cuda->cuDeviceGetName(trial->name, sizeof trial->name, device)) &&
+           succeeds(test, cuda->cuDeviceGetPCIBusId(trial->bus, sizeof trial->bus, device)) &&
+           succeeds_unless_busy(test, cuda->cuDevicePrimaryCtxRetain(&context, device)) &&
+           succeeds(test, cuda->cuCtxSetCurrent(context));
 }
 
 /* Takes a quarter of what is free at most, since another job may be using the GPU. */
-static size_t take_memory(struct bench *bench)
+static size_t take_memory(struct gpu_test *test)
 {
-    struct trial *trial = bench->trial;
+    struct trial *trial = test->trial;
     size_t free_bytes;
     size_t total_bytes;
     TEXT_COPY(trial->stage, "allocating memory");
-    if (!succeeds(bench, bench->cuda.cuMemGetInfo_v2(&free_bytes, &total_bytes))) {
+    if (!succeeds(test, test->cuda.cuMemGetInfo_v2(&free_bytes, &total_bytes))) {
         return 0;
     }
     trial->total_bytes = total_bytes;
     trial->held_bytes = total_bytes - MIN(free_bytes, total_bytes);
     if (trial->held_bytes > OWN_BYTES) {
         trial->busy = trial->held_bytes > total_bytes / 2;
-        SAY(trial->warning, "other processes hold %.1f of its %.1f GiB; nvidia-smi lists them",
-            (double)trial->held_bytes / GIB, (double)total_bytes / GIB);
+        FORMAT_INTO(trial->warning,
+                    "other processes hold %.1f of its %.1f GiB; nvidia-smi lists them",
+                    (double)trial->held_bytes / GIB, (double)total_bytes / GIB);
     }
     size_t chunks = MAX(MIN(free_bytes / 4, MOST_TESTED_BYTES) / CHUNK_BYTES, 1);
     void *host = NULL;
-    bool taken = obtains(bench, bench->cuda.cuMemAlloc_v2(&bench->device, chunks * CHUNK_BYTES)) &&
-                 obtains(bench, bench->cuda.cuMemAllocHost_v2(&host, CHUNK_BYTES));
-    bench->host = host;
+    bool taken =
+        succeeds_unless_busy(test, test->cuda.cuMemAlloc_v2(&test->device, chunks * CHUNK_BYTES)) &&
+        succeeds_unless_busy(test, test->cuda.cuMemAllocHost_v2(&host, CHUNK_BYTES));
+    test->host = host;
     return taken ? chunks : 0;
 }
 
-/* No two words are alike, so one that lands in the wrong place shows. */
+/* All words differ, so a write to the wrong address is detected. */
 static uint32_t pattern(size_t word, uint32_t flip)
 {
     return (uint32_t)(word + 1) * UINT32_C(2654435761) ^ flip;
@@ -144,120 +146,120 @@ static double now_s(void)
     return (double)now.tv_sec + (double)now.tv_nsec / 1e9;
 }
 
-/* The best of the copies counts: the others may have met a busy host. */
-static bool copy_chunk(struct bench *bench, size_t chunk, bool to_device)
+/* Only the fastest copy counts, since a busy host may have slowed the others. */
+static bool copy_chunk(struct gpu_test *test, size_t chunk, bool to_device)
 {
-    device_address address = bench->device + chunk * CHUNK_BYTES;
-    double *best = to_device ? &bench->trial->to_device_gbps : &bench->trial->to_host_gbps;
+    device_address address = test->device + chunk * CHUNK_BYTES;
+    double *best = to_device ? &test->trial->to_device_gbps : &test->trial->to_host_gbps;
     double start_s = now_s();
-    int error = to_device ? bench->cuda.cuMemcpyHtoD_v2(address, bench->host, CHUNK_BYTES)
-                          : bench->cuda.cuMemcpyDtoH_v2(bench->host, address, CHUNK_BYTES);
+    int error = to_device ? test->cuda.cuMemcpyHtoD_v2(address, test->host, CHUNK_BYTES)
+                          : test->cuda.cuMemcpyDtoH_v2(test->host, address, CHUNK_BYTES);
     double gbps = CHUNK_BYTES / 1e9 / (now_s() - start_s + 1e-9);
     *best = error ? *best : MAX(*best, gbps);
-    return succeeds(bench, error);
+    return succeeds(test, error);
 }
 
-static bool write_chunk(struct bench *bench, size_t chunk, uint32_t flip)
+static bool write_chunk(struct gpu_test *test, size_t chunk, uint32_t flip)
 {
     for (size_t i = 0; i < CHUNK_WORDS; i++) {
-        bench->host[i] = pattern(chunk * CHUNK_WORDS + i, flip);
+        test->host[i] = pattern(chunk * CHUNK_WORDS + i, flip);
     }
-    return copy_chunk(bench, chunk, true);
+    return copy_chunk(test, chunk, true);
 }
 
-static bool verify_chunk(struct bench *bench, size_t chunk, uint32_t flip)
+static bool verify_chunk(struct gpu_test *test, size_t chunk, uint32_t flip)
 {
-    /* Else a copy that does nothing would pass. */
-    memset(bench->host, 0, CHUNK_BYTES);
-    bool sound = copy_chunk(bench, chunk, false);
-    for (size_t i = 0, word = chunk * CHUNK_WORDS; sound && i < CHUNK_WORDS; i++, word++) {
-        sound = bench->host[i] == pattern(word, flip);
-        if (!sound) {
-            SAY(bench->trial->failure, "its memory gave back %08" PRIx32 " for %08" PRIx32,
-                bench->host[i], pattern(word, flip));
+    /* Otherwise a copy that does nothing would pass. */
+    memset(test->host, 0, CHUNK_BYTES);
+    bool passed = copy_chunk(test, chunk, false);
+    for (size_t i = 0, word = chunk * CHUNK_WORDS; passed && i < CHUNK_WORDS; i++, word++) {
+        passed = test->host[i] == pattern(word, flip);
+        if (!passed) {
+            FORMAT_INTO(test->trial->failure, "its memory gave back %08" PRIx32 " for %08" PRIx32,
+                        test->host[i], pattern(word, flip));
         }
     }
-    return sound;
+    return passed;
 }
 
-/* Every bit is written both ways. */
-static bool test_memory(struct bench *bench, size_t chunks)
+/* Two passes write every bit as 0 and as 1. */
+static bool test_memory(struct gpu_test *test, size_t chunks)
 {
-    TEXT_COPY(bench->trial->stage, "testing its memory");
-    bool sound = true;
+    TEXT_COPY(test->trial->stage, "testing its memory");
+    bool passed = true;
     for (uint32_t pass = 0; pass < 2; pass++) {
-        for (size_t chunk = 0; sound && chunk < chunks; chunk++) {
-            sound = write_chunk(bench, chunk, -pass);
+        for (size_t chunk = 0; passed && chunk < chunks; chunk++) {
+            passed = write_chunk(test, chunk, -pass);
         }
-        for (size_t chunk = 0; sound && chunk < chunks; chunk++) {
-            sound = verify_chunk(bench, chunk, -pass);
+        for (size_t chunk = 0; passed && chunk < chunks; chunk++) {
+            passed = verify_chunk(test, chunk, -pass);
         }
     }
-    bench->trial->tested_bytes = sound ? chunks * CHUNK_BYTES : 0;
-    return sound;
+    test->trial->tested_bytes = passed ? chunks * CHUNK_BYTES : 0;
+    return passed;
 }
 
-/* A container may lack the driver's compiler, which says nothing of the GPU. */
-static bool load_kernel(struct bench *bench, void **kernel)
+/* A container may lack the driver's PTX compiler, which is no fault of the GPU's. */
+static bool load_kernel(struct gpu_test *test, void **kernel)
 {
     void *module;
-    int error = bench->cuda.cuModuleLoadData(&module, KERNEL_PTX);
+    int error = test->cuda.cuModuleLoadData(&module, KERNEL_PTX);
     if (error == DRIVER_INVALID_PTX || error == DRIVER_JIT_COMPILER_NOT_FOUND ||
         error == DRIVER_UNSUPPORTED_PTX_VERSION || error == DRIVER_JIT_COMPILATION_DISABLED) {
-        SAY(bench->trial->warning, "no kernel was run: %s", error_text(bench, error));
+        FORMAT_INTO(test->trial->warning, "no kernel was run: %s", error_text(test, error));
         return false;
     }
-    return succeeds(bench, error) &&
-           succeeds(bench, bench->cuda.cuModuleGetFunction(kernel, module, KERNEL_NAME));
+    return succeeds(test, error) &&
+           succeeds(test, test->cuda.cuModuleGetFunction(kernel, module, KERNEL_NAME));
 }
 
-static void test_kernel(struct bench *bench)
+static void test_kernel(struct gpu_test *test)
 {
-    const struct driver *cuda = &bench->cuda;
-    TEXT_COPY(bench->trial->stage, "running a kernel");
+    const struct driver *cuda = &test->cuda;
+    TEXT_COPY(test->trial->stage, "running a kernel");
     void *kernel;
-    void *parameters[] = {&bench->device};
-    bool sound = load_kernel(bench, &kernel) && write_chunk(bench, 0, 0) &&
-                 succeeds(bench, cuda->cuLaunchKernel(kernel, KERNEL_BLOCKS, 1, 1, KERNEL_THREADS,
+    void *parameters[] = {&test->device};
+    bool passed = load_kernel(test, &kernel) && write_chunk(test, 0, 0) &&
+                  succeeds(test, cuda->cuLaunchKernel(kernel, KERNEL_BLOCKS, 1, 1, KERNEL_THREADS,
                                                       1, 1, 0, NULL, parameters, NULL)) &&
-                 succeeds(bench, cuda->cuCtxSynchronize()) && copy_chunk(bench, 0, false);
-    for (uint32_t i = 0; sound && i < KERNEL_WORDS; i++) {
+                  succeeds(test, cuda->cuCtxSynchronize()) && copy_chunk(test, 0, false);
+    for (uint32_t i = 0; passed && i < KERNEL_WORDS; i++) {
         uint32_t right = kernel_result(pattern(i, 0), i);
-        sound = bench->host[i] == right;
-        if (!sound) {
-            SAY(bench->trial->failure, "a kernel computed %08" PRIx32 " for %08" PRIx32,
-                bench->host[i], right);
+        passed = test->host[i] == right;
+        if (!passed) {
+            FORMAT_INTO(test->trial->failure, "a kernel computed %08" PRIx32 " for %08" PRIx32,
+                        test->host[i], right);
         }
     }
-    bench->trial->computed = sound;
+    test->trial->computed = passed;
 }
 
-static void judge_copies(struct bench *bench)
+static void check_copy_speed(struct gpu_test *test)
 {
-    struct trial *trial = bench->trial;
+    struct trial *trial = test->trial;
     TEXT_COPY(trial->stage, "timing copies");
     double gbps = MIN(trial->to_device_gbps, trial->to_host_gbps);
     for (int tries = 0; gbps < BROKEN_GBPS && tries < MORE_COPIES && !*trial->failure; tries++) {
-        copy_chunk(bench, 0, trial->to_device_gbps < trial->to_host_gbps);
+        copy_chunk(test, 0, trial->to_device_gbps < trial->to_host_gbps);
         gbps = MIN(trial->to_device_gbps, trial->to_host_gbps);
     }
     if (gbps < BROKEN_GBPS && trial->held_bytes <= OWN_BYTES && !*trial->failure) {
-        SAY(trial->failure, "it copies at only %.2f GB/s", gbps);
+        FORMAT_INTO(trial->failure, "it copies at only %.2f GB/s", gbps);
     } else if (gbps < POOR_GBPS && !*trial->warning) {
-        SAY(trial->warning, "it copies at only %.2f GB/s; look at its PCIe link", gbps);
+        FORMAT_INTO(trial->warning, "it copies at only %.2f GB/s; look at its PCIe link", gbps);
     }
 }
 
 void trial_gpu(struct trial *trial, int index)
 {
-    struct bench bench = {.trial = trial};
-    bool started = start(&bench);
+    struct gpu_test test = {.trial = trial};
+    bool started = start(&test);
     if (!started && !*trial->failure) {
         TEXT_COPY(trial->failure, "it was there a moment ago, and is gone");
     }
-    size_t chunks = started && open_device(&bench, index) ? take_memory(&bench) : 0;
-    if (chunks && test_memory(&bench, chunks)) {
-        test_kernel(&bench);
-        judge_copies(&bench);
+    size_t chunks = started && open_device(&test, index) ? take_memory(&test) : 0;
+    if (chunks && test_memory(&test, chunks)) {
+        test_kernel(&test);
+        check_copy_speed(&test);
     }
 }

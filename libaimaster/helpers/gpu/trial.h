@@ -1,5 +1,6 @@
-/* The work of a check that calls the driver. Each runs in a process of its own, and writes
- * to memory that it shares with its parent, which so learns how far one got that hung. */
+/* A trial is a part of the check that calls the driver. Each runs in a process of its own, and
+ * writes to memory that it shares with its parent. If it hangs, the parent can see how far it
+ * got. */
 #pragma once
 
 #include <stdbool.h>
@@ -11,14 +12,14 @@ struct trial {
     char failure[240];
     char warning[240];
 
-    /* Of trial_count. */
+    /* Set by trial_count. */
     bool has_driver;
     int count;
 
-    /* Of trial_gpu. What was not reached stays 0. */
+    /* Set by trial_gpu. The fields of stages that it did not reach stay 0. */
     char name[96];
     char bus[32];
-    bool busy; /* others hold it, or most of its memory */
+    bool busy; /* other processes hold the GPU, or most of its memory */
     bool computed;
     uint64_t total_bytes;
     uint64_t held_bytes;

@@ -1,15 +1,15 @@
-/* Tells what NVML shows, and judges nothing. */
+/* Prints what NVML reports. Deciding whether a GPU is faulty is left to the reader. */
 #include <jansson.h>
 #include <stdio.h>
 #include <string.h>
 #include <sys/param.h>
 #include <unistd.h>
 
+#include "base/alloc.h"
+#include "base/clock.h"
 #include "helpers/gpu/nvml.h"
 #include "helpers/gpu/program.h"
 #include "helpers/gpu/table.h"
-#include "base/alloc.h"
-#include "base/clock.h"
 #include "job/gpu_reading.h"
 
 enum { PERIOD_MS = 1000, MOST_PROCESSES = 256 };
@@ -19,10 +19,10 @@ struct nvml {
 };
 
 struct device {
-    void *handle;   /* NULL if we may not use it, or it was lost before we came */
-    int64_t errors; /* uncorrectable ones; -1 until a count has been read */
-    int trouble;    /* the status of a lost GPU that has been told of, or 0 */
-    uint64_t xid;   /* the last one told in this period */
+    void *handle;    /* NULL if we may not use the GPU, or it was lost before we started */
+    int64_t errors;  /* uncorrectable ones; -1 until a count has been read */
+    int lost_status; /* the status with which it was reported lost, or 0 */
+    uint64_t xid;    /* the last one reported in this period */
 };
 
 struct watcher {
@@ -43,7 +43,7 @@ static bool load(struct nvml *table)
     return !missing || strcmp(missing, "nvmlDeviceGetTemperature") == 0;
 }
 
-static void say(json_t *line)
+static void print_line(json_t *line)
 {
     if (json_dumpf(line, stdout, JSON_COMPACT) != 0 || puts("") < 0 || fflush(stdout) != 0) {
         exit(0); /* The agent has gone. */
@@ -51,13 +51,13 @@ static void say(json_t *line)
     json_decref(line);
 }
 
-static void say_event(const char *event, unsigned index, uint64_t xid, bool partial)
+static void print_event(const char *event, unsigned index, uint64_t xid, bool partial)
 {
-    say(json_pack("{sssisIsb}", "event", event, "gpu", index, "xid", (json_int_t)xid, "partial",
-                  partial));
+    print_line(json_pack("{sssisIsb}", "event", event, "gpu", index, "xid", (json_int_t)xid,
+                         "partial", partial));
 }
 
-/* Only a rise is news: the count may be of errors from before the job. */
+/* Only an increase is reported, because the count may include errors from before the job. */
 static void read_errors(struct watcher *self, unsigned index)
 {
     struct device *device = &self->devices[index];
@@ -65,7 +65,7 @@ static void read_errors(struct watcher *self, unsigned index)
     if (self->nvml.nvmlDeviceGetTotalEccErrors(device->handle, NVML_ECC_UNCORRECTED,
                                                NVML_ECC_SINCE_DRIVER_LOAD, &count) == 0) {
         if (device->errors >= 0 && (int64_t)count > device->errors) {
-            say_event("ecc", index, 0, false);
+            print_event("ecc", index, 0, false);
         }
         device->errors = (int64_t)count;
     }
@@ -79,11 +79,11 @@ static void read_memory(struct watcher *self, unsigned index, json_t *reading)
     if (status == 0) {
         json_object_set_new(reading, "used", json_integer((json_int_t)memory.used));
         json_object_set_new(reading, "total", json_integer((json_int_t)memory.total));
-        device->trouble = 0;
+        device->lost_status = 0;
     } else if ((status == NVML_STATUS_GPU_IS_LOST || status == NVML_STATUS_RESET_REQUIRED) &&
-               device->trouble != status) {
-        say_event(status == NVML_STATUS_GPU_IS_LOST ? "lost" : "reset", index, 0, false);
-        device->trouble = status;
+               device->lost_status != status) {
+        print_event(status == NVML_STATUS_GPU_IS_LOST ? "lost" : "reset", index, 0, false);
+        device->lost_status = status;
     }
 }
 
@@ -126,7 +126,7 @@ static void read_devices(struct watcher *self)
         self->devices[index].xid = 0;
         json_array_append_new(readings, read_device(self, index));
     }
-    say(json_pack("{so}", "gpus", readings));
+    print_line(json_pack("{so}", "gpus", readings));
 }
 
 static void await_event(struct watcher *self, unsigned timeout_ms)
@@ -134,7 +134,7 @@ static void await_event(struct watcher *self, unsigned timeout_ms)
     struct nvml_event event;
     int status = self->events ? self->nvml.nvmlEventSetWait_v2(self->events, &event, timeout_ms)
                               : NVML_STATUS_NOT_SUPPORTED;
-    /* With a GPU lost, it fails at once, and for good. */
+    /* Once a GPU is lost, every wait fails at once, so sleep instead. */
     if (status != 0 && status != NVML_STATUS_TIMEOUT) {
         usleep(MIN(timeout_ms, TICK_MS) * 1000);
     }
@@ -143,7 +143,7 @@ static void await_event(struct watcher *self, unsigned timeout_ms)
         if (event.device == device->handle && event.eventType == NVML_EVENT_XID &&
             event.eventData != device->xid) {
             device->xid = event.eventData;
-            say_event("xid", index, event.eventData, event.gpuInstanceId != NVML_NO_INSTANCE);
+            print_event("xid", index, event.eventData, event.gpuInstanceId != NVML_NO_INSTANCE);
         }
     }
 }

@@ -52,7 +52,7 @@ static void copy_stack(int memory, struct capture *capture)
     capture->stack_size = size < 0 ? 0 : (size_t)size;
 }
 
-/* "CALL ARGUMENTS... SP IP", or "running". */
+/* Parses /proc/PID/syscall, which is "CALL ARGUMENTS... SP IP", or "running". */
 static bool parse_call(const char *text, struct capture *out)
 {
     char *end;
@@ -114,7 +114,7 @@ static void undo_interruption(int32_t thread)
 #endif
 }
 
-struct stop {
+struct stop_request {
     int memory;
     int32_t thread;
     uint64_t deadline_ms;
@@ -122,9 +122,9 @@ struct stop {
     int error;
 };
 
-/* With WNOWAIT, a signal that the thread was about to take stays its own even
- * if this process is killed. */
-static int await_stop(const struct stop *stop, siginfo_t *info)
+/* Thanks to WNOWAIT, a signal that the thread was about to receive is still delivered if this
+ * process is killed. */
+static int await_stop(const struct stop_request *stop, siginfo_t *info)
 {
     sigset_t child;
     sigemptyset(&child);
@@ -159,11 +159,11 @@ static void copy_registers(int32_t thread, struct capture *out)
     _UPT_destroy(context);
 }
 
-/* PTRACE_SEIZE sends no SIGSTOP, so nothing is left behind whenever we die, and
- * a process that was stopped stays so. */
+/* PTRACE_SEIZE sends no SIGSTOP. So the thread resumes if we are killed at any point, and a process
+ * that was already stopped stays stopped. */
 static void *trace(void *data)
 {
-    struct stop *stop = data;
+    struct stop_request *stop = data;
     siginfo_t info;
     if (ptrace(PTRACE_SEIZE, stop->thread, NULL, NULL) ||
         ptrace(PTRACE_INTERRUPT, stop->thread, NULL, NULL)) {
@@ -184,9 +184,9 @@ static void *trace(void *data)
 
 int capture_stopping(int memory, int32_t thread, uint64_t timeout_ms, struct capture *out)
 {
-    /* A thread that never stops cannot be detached from. The kernel lets it go
-     * when its tracer ends, so the tracer is a thread made for the purpose. */
-    struct stop stop = {memory, thread, clock_monotonic_ms() + timeout_ms, out, 0};
+    /* ptrace cannot detach from a thread that has not stopped, but the kernel detaches when the
+     * tracer ends. So the tracer is a short-lived thread. */
+    struct stop_request stop = {memory, thread, clock_monotonic_ms() + timeout_ms, out, 0};
     pthread_t tracer;
     int error = pthread_create(&tracer, NULL, trace, &stop);
     if (error) {

@@ -1,8 +1,8 @@
-/* Copies a thread's registers and stack, to be unwound while it runs on.
+/* Copies a thread's registers and stack, so that they can be unwound while the thread runs on.
  *
- * A stop is not free of effects: epoll_wait fails with EINTR, and a blocked
- * write returns short. So a thread that waits in the kernel is read where it
- * lies, and stopped only in calls that resume unchanged. */
+ * Stopping a thread has side effects: epoll_wait fails with EINTR, and a blocked write returns a
+ * short count. So a thread that waits in the kernel is read without stopping it. It is stopped only
+ * if its system call resumes unchanged. */
 #pragma once
 
 #include <stdbool.h>
@@ -22,9 +22,9 @@ struct capture {
 
 /* `memory` is /proc/PID/mem. Both return 0 or an errno. */
 
-/* Leaves the thread alone, and so learns only its instruction and stack
- * pointers. EAGAIN: it is running. */
+/* Does not stop the thread, and so gets only its instruction and stack pointers. Returns EAGAIN if
+ * the thread is running. */
 int capture_waiting(int memory, int32_t thread, struct capture *out);
 
-/* Stops the thread for as long as the copy takes. ETIMEDOUT: it did not stop. */
+/* Stops the thread while it copies. Returns ETIMEDOUT if the thread did not stop. */
 int capture_stopping(int memory, int32_t thread, uint64_t timeout_ms, struct capture *out);

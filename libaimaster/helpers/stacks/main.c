@@ -1,8 +1,8 @@
-/* libexec/aimaster/stacks PID TIMEOUT_MS: reads one process for the agent.
+/* libexec/aimaster/stacks PID TIMEOUT_MS: the stack collector, which reads one process for the
+ * agent.
  *
- * It writes answers to standard output, each a 32-bit size and packed evidence
- * that says more than the last, so that whatever was learned survives if a
- * later stage gets stuck. */
+ * It writes an answer to standard output after each stage: a 32-bit size, and then all the evidence
+ * so far. If a later stage gets stuck, the agent still has the last answer. */
 #include <errno.h>
 #include <signal.h>
 #include <stdio.h>
@@ -136,12 +136,13 @@ int main(int argc, char **argv)
               stderr);
         return 2;
     }
-    /* Dying is safe at any instant, so that is how every wait is bounded. */
+    /* This program can be killed at any instant without harm to the target, so one fatal timer
+     * limits all of its waits. */
     prctl(PR_SET_PDEATHSIG, SIGKILL);
     struct itimerval limit = {.it_value = {timeout_ms / 1000, timeout_ms % 1000 * 1000}};
     setitimer(ITIMER_REAL, &limit, NULL);
 
-    /* capture_stopping waits for it. */
+    /* capture_stopping takes SIGCHLD with sigtimedwait. */
     sigset_t child;
     sigemptyset(&child);
     sigaddset(&child, SIGCHLD);

@@ -14,8 +14,9 @@
 
 enum { BLOCK_SIZE = 512, BLOCKS = 1024, STOP_TIMEOUT_MS = 500 };
 
-/* libunwind-ptrace finds the unwind tables, and insists on its own argument to
- * the accessors. Ours, which read a copy and not a stopped thread, use this. */
+/* The state of our accessors, which read a copy of the thread and not a stopped thread. It is
+ * global because libunwind-ptrace, which finds the unwind tables, needs the accessors' argument for
+ * itself. */
 static struct {
     int memory;
     struct capture capture;
@@ -144,7 +145,7 @@ static int unwind_all(struct unwinder *unwinder, struct evidence_process *proces
 
 int native_take(struct evidence_process *process, uint64_t deadline_ms)
 {
-    /* A main thread that has ended no longer shows the process's memory. */
+    /* /proc/PID/mem is unreadable once the main thread has ended, so use a thread that is alive. */
     int32_t live = process->pid;
     for (size_t i = process->threads.count; i-- > 0;) {
         const struct evidence_thread *thread = &process->threads.items[i];

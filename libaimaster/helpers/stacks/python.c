@@ -25,8 +25,8 @@ static char *copy_member(json_t *object, const char *key)
     return alloc_copy(evidence_text(json_string_value(json_object_get(object, key))));
 }
 
-/* Before Python 3.11, py-spy cannot tell the kernel's id without pausing the
- * process. The main thread is then known as the oldest, which comes last. */
+/* Before Python 3.11, py-spy cannot get the kernel's thread id without pausing the process. The
+ * main thread is then recognized as the oldest, which py-spy lists last. */
 static struct evidence_thread *find_thread(struct evidence_process *process, json_t *trace,
                                            bool last)
 {
@@ -81,7 +81,7 @@ char *python_take(const char *spy, struct evidence_process *process, uint64_t de
     const char *arguments[] = {spy, "dump", "--nonblocking", "--json", "--full-filenames", "--pid",
                                pid, NULL};
     char *problem = NULL;
-    /* Frames that change while they are being read make it fail. */
+    /* py-spy fails if frames change while it reads them, so it gets several tries. */
     for (int tries = 0;
          tries == 0 || (problem && tries < TRIES && clock_monotonic_ms() < deadline_ms); tries++) {
         char *output = spy_run(arguments, 0, deadline_ms);
@@ -98,17 +98,17 @@ char *python_take(const char *spy, struct evidence_process *process, uint64_t de
 }
 
 /* A line of py-spy's raw format: "thread (ID): NAME;outer (file);inner (file) COUNT". */
-struct sample {
+struct stack_sample {
     const char *frames; /* from the first semicolon */
     unsigned long count;
 };
 
-struct samples {
-    struct sample *items;
+struct stack_samples {
+    struct stack_sample *items;
     size_t count;
 };
 
-static unsigned long parse_samples(char *output, int32_t thread, struct samples *out)
+static unsigned long parse_samples(char *output, int32_t thread, struct stack_samples *out)
 {
     char wanted[32];
     int length = snprintf(wanted, sizeof wanted, "thread (%d)", thread);
@@ -119,7 +119,7 @@ static unsigned long parse_samples(char *output, int32_t thread, struct samples 
         char *count = frames ? strrchr(frames, ' ') : NULL;
         if (count &&
             (strncmp(line, wanted, (size_t)length) == 0 || strstr(line, ": MainThread;"))) {
-            ARRAY_PUSH(*out, (struct sample){frames, strtoul(count, NULL, 10)});
+            ARRAY_PUSH(*out, (struct stack_sample){frames, strtoul(count, NULL, 10)});
             total += out->items[out->count - 1].count;
             count[0] = ';';
             count[1] = '\0';
@@ -128,8 +128,9 @@ static unsigned long parse_samples(char *output, int32_t thread, struct samples 
     return total;
 }
 
-/* How much of `sample`, up to a semicolon, is shared by `quorum` samples. */
-static size_t shared_length(const struct samples *samples, const struct sample *sample,
+/* The length of the longest run of whole frames, from the start of `sample`, that at least `quorum`
+ * samples share. */
+static size_t shared_length(const struct stack_samples *samples, const struct stack_sample *sample,
                             unsigned long quorum)
 {
     size_t shared = 0;
@@ -179,7 +180,7 @@ void python_sample(const char *spy, struct evidence_process *process, uint64_t d
                                pid,
                                NULL};
     char *output = spy_run(arguments, process->pid, deadline_ms);
-    struct samples samples = {0};
+    struct stack_samples samples = {0};
     unsigned long quorum =
         (parse_samples(output, process->pid, &samples) * STEADY_PERCENT + 99) / 100;
     const char *best = "";

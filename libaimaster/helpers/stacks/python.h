@@ -5,8 +5,9 @@
 
 bool python_runs_in(int32_t pid);
 
-/* Fills in each thread's `python`. Returns NULL, or why it could not. */
+/* Fills in each thread's `python`. Returns NULL, or an error as a new string. */
 char *python_take(const char *spy, struct evidence_process *process, uint64_t deadline_ms);
 
-/* Fills in the main thread's `steady`, which takes 50 to 250 ms. */
+/* Samples the process for 50 to 250 ms, and fills in the main thread's `steady`: the outer frames
+ * that nearly all samples share. */
 void python_sample(const char *spy, struct evidence_process *process, uint64_t deadline_ms);

@@ -43,8 +43,8 @@ static char *find_on_path(char *list)
     return path;
 }
 
-/* The executable of a virtual environment is a link to another Python's, so it
- * is the command line that says which environment this is. */
+/* In a virtual environment, /proc/PID/exe names the base Python. Only the command line shows the
+ * environment's own directory. */
 static char *find_beside_interpreter(int32_t pid)
 {
     char *command = proc_contents(NULL, "%d/cmdline", pid);
@@ -113,7 +113,8 @@ static uint64_t cpu_ms(int32_t pid)
     return (uint64_t)used.tv_sec * 1000 + (uint64_t)used.tv_nsec / 1000000;
 }
 
-/* A process that waits for a CPU seems to stand still, so a busy machine takes longer. */
+/* Waits until the target has had enough CPU time. A process that waits for a CPU would look stuck,
+ * so on a busy machine sampling takes longer. */
 static void let_run(int32_t pid, uint64_t deadline_ms)
 {
     uint64_t start_ms = clock_monotonic_ms();
@@ -129,7 +130,7 @@ static void read_output(int input, char *text, pid_t child, int32_t sampled, uin
 {
     size_t size = 0;
     for (uint64_t now; (now = clock_monotonic_ms()) < deadline_ms && size < MAX_OUTPUT;) {
-        /* An error on our own output means that the agent has lost interest. */
+        /* An error on our own output means that the agent has closed the pipe. */
         struct pollfd waits[] = {{input, POLLIN, 0}, {STDOUT_FILENO, 0, 0}};
         if (poll(waits, COUNT_OF(waits), (int)MIN(deadline_ms - now, INT_MAX)) <= 0) {
             continue;
@@ -159,7 +160,8 @@ char *spy_run(const char *const *arguments, int32_t sampled, uint64_t deadline_m
     if (child > 0) {
         read_output(ends[0], text, child, sampled, deadline_ms);
         kill(child, SIGKILL);
-        /* It may be stuck in the kernel, on a lock of the target's. */
+        /* The wait is short, because py-spy may be stuck in the kernel on a lock that the target
+         * holds. */
         for (int tries = 0; tries < 50 && waitpid(child, NULL, WNOHANG) == 0; tries++) {
             usleep(1000);
         }

@@ -79,8 +79,8 @@ static size_t first_at_or_after(const struct symbol_request *requests, size_t co
     return low;
 }
 
-/* One pass for all addresses. libdw's own look-up makes a pass for each, and
- * PyTorch has half a million symbols. */
+/* Looks up all addresses in one pass over the symbols. libdw's own look-up makes a pass for each
+ * address, and PyTorch has half a million symbols. */
 static void scan_symbols(Elf *elf, uint64_t bias, const struct symbol_request *requests,
                          size_t count, const char **names)
 {
@@ -100,7 +100,7 @@ static void scan_symbols(Elf *elf, uint64_t bias, const struct symbol_request *r
         const char *name = (const char *)strings->d_buf + symbol.st_name;
         for (size_t at = first_at_or_after(requests, count, start);
              at < count && requests[at].address - start < symbol.st_size; at++) {
-            /* Of aliases, the public one has the fewest leading underscores. */
+            /* Among aliases, the public name has the fewest leading underscores. */
             if (!names[at] || strspn(name, "_") < strspn(names[at], "_")) {
                 names[at] = name;
             }
@@ -108,7 +108,8 @@ static void scan_symbols(Elf *elf, uint64_t bias, const struct symbol_request *r
     }
 }
 
-/* Only for the program itself: a framework's line tables are huge, and not the user's. */
+/* Used only for the program itself. A framework's line tables are huge, and its code is not the
+ * user's. */
 static void add_source_line(Dwfl_Module *module, const struct symbol_request *request)
 {
     int number = 0;
