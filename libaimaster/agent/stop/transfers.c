@@ -197,7 +197,6 @@ char *transfers_under_way(const struct transfers *transfers, uint64_t now_ms)
 void transfers_free(struct transfers *transfers)
 {
     ARRAY_EACH (transfer, transfers->open) {
-        /* NOLINTNEXTLINE(clang-analyzer-unix.Malloc): it loses track of the swap above */
         free(transfer->name);
     }
     free(transfers->open.items);
