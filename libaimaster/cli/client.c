@@ -6,8 +6,8 @@
 #include "base/self.h"
 #include "base/text.h"
 #include "cli/status.h"
-#include "coordinator/report.h"
-#include "coordinator/run_dir_liveness.h"
+#include "rundir/liveness.h"
+#include "rundir/report_format.h"
 #include "wire/channel.h"
 
 #define CLIENT_PING_MS 500
@@ -47,7 +47,7 @@ static void on_message(void *data, const struct node_id *from, const Wire__Messa
 
 /* Sends the query again after a reconnection, unless it is a restart: the coordinator may have done
  * that before it died. */
-static void on_news(void *data, enum channel_event news)
+static void on_channel_event(void *data, enum channel_event news)
 {
     struct call *call = data;
     if (news == CHANNEL_CONNECTED &&
@@ -87,9 +87,9 @@ static bool ask(const struct options *options, const char *where, Wire__Query__K
         call.query.signal = SIGTERM;
         struct node_id id = channel_new_id();
         call.base = event_base_new();
-        call.channel = channel_connect(
-            &(struct channel_owner){call.base, &call.keys, &call, on_message, on_news, NULL},
-            &address, &id);
+        call.channel = channel_connect(&(struct channel_owner){call.base, &call.keys, &call,
+                                                               on_message, on_channel_event, NULL},
+                                       &address, &id);
         struct event *ping = event_new(call.base, -1, EV_PERSIST, on_ping_due, &call);
         struct timeval period = clock_timeval(CLIENT_PING_MS);
         event_add(ping, &period);

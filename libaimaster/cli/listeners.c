@@ -96,10 +96,11 @@ static int coordinate(struct listeners *listeners, const struct node_id *host, b
         .address = address,
         .keys = &listeners->keys,
         .job_id = host ? listeners->node->membership.job_id : listeners->node->job_id,
-        .host = host,
+        .parent = host,
         .topology = host ? &options->topology : NULL,
         .command = host ? command_hash(options->operands.items) : 0,
-        .host_command = listeners->node->membership.sends_settings ? options->operands.items : NULL,
+        .parent_command =
+            listeners->node->membership.sends_settings ? options->operands.items : NULL,
         .under_way = under_way});
     free(address);
     free(http);

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "cli/node_config.h"
-#include "coordinator/run_dir.h"
+#include "rundir/run_dir.h"
 
 struct listeners {
     const struct options *options;

@@ -10,8 +10,8 @@
 
 #include "base/log_file.h"
 #include "cli/commands.h"
-#include "coordinator/report.h"
-#include "coordinator/run_dir_liveness.h"
+#include "rundir/liveness.h"
+#include "rundir/report_format.h"
 
 #define FOLLOW_NS 200000000
 

@@ -8,8 +8,8 @@
 #include "base/text.h"
 #include "cli/commands.h"
 #include "cli/roles.h"
-#include "coordinator/report.h"
-#include "coordinator/run_dir.h"
+#include "rundir/report_format.h"
+#include "rundir/run_dir.h"
 #include "wire/message.h"
 
 #define DEFAULT_PORT 7070

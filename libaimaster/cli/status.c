@@ -1,7 +1,7 @@
 /* `aimaster status`: the report, for a person or for a program. */
 #include "cli/status.h"
 
-#include "coordinator/report.h"
+#include "rundir/report_format.h"
 
 int status_command(struct options *options)
 {

@@ -4,7 +4,7 @@
 #include <string.h>
 #include <sys/param.h>
 
-#include "coordinator/report.h"
+#include "rundir/report_format.h"
 
 #define RANKS_LISTED 8
 

@@ -7,7 +7,7 @@
 
 #include "base/clock.h"
 #include "cli/status.h"
-#include "coordinator/report.h"
+#include "rundir/report_format.h"
 
 #define PAUSE_MS 1000
 #define COST_FACTOR 10 /* a large job's coordinator spends no more than this share on us */

@@ -15,8 +15,9 @@ void admission_init(struct coordinator *self)
 {
     const struct coordinator_config *config = self->config;
     self->admission.rank_is_claimed = alloc(NODES_MAX * sizeof(bool));
-    if (config->host_command) {
-        self->admission.settings = settings_read(config->host_command, config->host, config->keys);
+    if (config->parent_command) {
+        self->admission.settings =
+            settings_read(config->parent_command, config->parent, config->keys);
         self->admission.launched_ms = clock_monotonic_ms();
     }
 }
@@ -82,7 +83,7 @@ static void check_early_nodes(struct coordinator *self, const Wire__Settings *jo
         struct node *joined = job_find_node(self->job, &node->id);
         if (reason && joined) {
             coordinator_step(self, JOB_INPUT(NODE_LEFT_OVER, .node = joined));
-            session_refuse(self, &node->id, 0, reason);
+            send_refusal(self, &node->id, 0, reason);
         }
         free(reason);
     }
@@ -138,7 +139,7 @@ enum admission_verdict admission_check(struct coordinator *self, const struct no
     const struct admission_state *admission = &self->admission;
     /* A new node 0 may resume an earlier launch's journal, and so know its nodes. */
     bool known = job_find_node(self->job, from) != NULL;
-    if (known ? !self->config->host || !hello->previous : is_of_another_job(self, hello)) {
+    if (known ? !self->config->parent || !hello->previous : is_of_another_job(self, hello)) {
         return ADMISSION_PASS;
     }
     if (admission->provisional && hello->settings && !hello->previous &&

@@ -6,7 +6,8 @@
 #include "diagnosis/hang/hang.h"
 
 #define MESSAGES_KEPT 200
-#define SLOTS_TOLD 8 /* and as many spares; the other nodes hear only the end */
+#define SLOTS_TOLD                                                                                 \
+    8 /* these nodes, and as many spares, get notices; the others get only the summary */
 #define EXCERPT_MAX (64 * 1024)
 
 static void tell(struct coordinator *self, const struct node *node, char *text)
@@ -83,9 +84,9 @@ void announce_incident(struct coordinator *self, size_t index)
     fprintf(out, "%s: %s", incident_kind_name(incident->kind), incident->summary);
     put_indented(out, incident->details);
     put_indented(out, incident->outcome);
-    if (incident->has_stacks && self->examined.count > 0) {
+    if (incident->has_stacks && self->last_stacks.count > 0) {
         char *name = stacks_name(index);
-        char *stacks = hang_render_stacks(&self->examined);
+        char *stacks = hang_render_stacks(&self->last_stacks);
         if (run_dir_write(self->config->run_dir, name, stacks) == 0) {
             fprintf(out, "\n  all stacks are in %s/%s", self->frame.run_dir, name);
         }

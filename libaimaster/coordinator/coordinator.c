@@ -17,7 +17,7 @@ static void finish(struct coordinator *self)
 {
     record_report(self);
     self->summary = announce_summary(self);
-    self->leave_ms = self->job->now_ms + SHUTDOWN_GRACE_MS;
+    self->exit_ms = self->job->now_ms + SHUTDOWN_GRACE_MS;
     if (self->console) {
         console_say(self->console, "%s", self->summary);
     }
@@ -26,14 +26,14 @@ static void finish(struct coordinator *self)
                     (double)(self->job->preload.linger_ms - self->job->now_ms) / 1000);
     }
     for (const struct session *session = self->sessions; session; session = session->hh.next) {
-        dispatch_end(self, job_find_node(self->job, &session->id));
+        send_finish_if_due(self, job_find_node(self->job, &session->id));
     }
     ARRAY_EACH (stopper, self->stoppers) {
-        query_reply(self, stopper, true, self->summary);
+        send_reply(self, stopper, true, self->summary);
     }
 }
 
-/* People and the monitor hear only of what the journal has. */
+/* Called only once the journal has these events, so users never see one that a crash could undo. */
 static void publish(struct coordinator *self, const struct job_event *events, size_t count)
 {
     monitor_take_events(self->monitor, events, count);
@@ -57,12 +57,12 @@ static void publish(struct coordinator *self, const struct job_event *events, si
     }
 }
 
-static bool someone_awaits_the_end(struct coordinator *self, bool host_too)
+static bool someone_awaits_the_end(struct coordinator *self, bool parent_too)
 {
     for (const struct node *node = self->job->cluster.nodes; node; node = node->hh.next) {
         const struct session *session = session_find(self, &node->id);
         if (node->state != NODE_SUSPECT && !node->departed &&
-            (host_too || !node->runs_coordinator) &&
+            (parent_too || !node->runs_coordinator) &&
             (!session || (node->supervises && !session->ended))) {
             return true;
         }
@@ -70,21 +70,22 @@ static bool someone_awaits_the_end(struct coordinator *self, bool host_too)
     return false;
 }
 
-/* Our host hears of the end last: until then, it starts us again if we die with others untold. */
-static void release_host(struct coordinator *self)
+/* Our parent is told of the end last. Until then it starts a new coordinator if we die, and that
+ * one tells the other nodes. */
+static void tell_parent_of_the_end(struct coordinator *self)
 {
-    const struct node_id *host = self->config->host;
-    if (host && self->summary && !self->host_released &&
-        (self->job->now_ms >= self->leave_ms || !someone_awaits_the_end(self, false))) {
-        self->host_released = true;
-        self->leave_ms = self->job->now_ms + SHUTDOWN_GRACE_MS;
-        dispatch_finish(self, host, self->job->end.exit_code, self->summary);
+    const struct node_id *parent = self->config->parent;
+    if (parent && self->summary && !self->parent_told &&
+        (self->job->now_ms >= self->exit_ms || !someone_awaits_the_end(self, false))) {
+        self->parent_told = true;
+        self->exit_ms = self->job->now_ms + SHUTDOWN_GRACE_MS;
+        send_finish(self, parent, self->job->end.exit_code, self->summary);
     }
 }
 
-static bool may_leave(struct coordinator *self)
+static bool may_exit(struct coordinator *self)
 {
-    bool late = self->job->now_ms >= self->leave_ms;
+    bool late = self->job->now_ms >= self->exit_ms;
     if (self->summary) {
         return job_is_done(self->job) && (late || !someone_awaits_the_end(self, true));
     }
@@ -97,7 +98,7 @@ static void begin_turn(struct coordinator *self)
     job_step(self->job, time, JOB_INPUT(TICK), &self->output);
 }
 
-/* Whatever takes time is left to the timer, which runs once for a whole batch of messages. */
+/* Slow work is left to the timer, which runs once for a whole batch of messages. */
 static void end_turn(struct coordinator *self)
 {
     dispatch_actions(self);
@@ -120,7 +121,7 @@ static void on_timer(evutil_socket_t fd, short what, void *data)
     struct coordinator *self = data;
     self->wake_ms = NEVER;
     begin_turn(self);
-    surveys_tick(self);
+    stack_requests_tick(self);
     if (self->job->now_ms >= self->sweep_ms) {
         self->sweep_ms = self->job->now_ms + SWEEP_MS;
         sessions_sweep(self);
@@ -138,8 +139,8 @@ static void on_timer(evutil_socket_t fd, short what, void *data)
         }
         record_archive(self);
         record_report_if_due(self);
-        release_host(self);
-        if (may_leave(self)) {
+        tell_parent_of_the_end(self);
+        if (may_exit(self)) {
             event_base_loopbreak(self->base);
         }
     }
@@ -154,7 +155,7 @@ static void on_message(void *data, const struct node_id *from, const Wire__Messa
     if (message->version == WIRE_VERSION && message->body_case == WIRE__MESSAGE__BODY_QUERY) {
         query_answer(self, from, message->query);
     } else {
-        session_receive(self, from, message);
+        receive_message(self, from, message);
     }
     if (self->summary && message->body_case == WIRE__MESSAGE__BODY_BYE) {
         event_active(self->timer, EV_TIMEOUT, 0);
@@ -162,24 +163,25 @@ static void on_message(void *data, const struct node_id *from, const Wire__Messa
     end_turn(self);
 }
 
-static void on_news(void *data, enum channel_event news)
+static void on_channel_event(void *data, enum channel_event event)
 {
     struct coordinator *self = data;
-    bool listened_to = !self->config->host || session_find(self, self->config->host);
-    if (news == CHANNEL_REJECTED && listened_to && !self->rejection_told) {
+    bool listened_to = !self->config->parent || session_find(self, self->config->parent);
+    if (event == CHANNEL_REJECTED && listened_to && !self->rejection_told) {
         self->rejection_told = true;
         announce_message(self, NULL,
                          "warning: a connection without this job's token was refused; the report "
                          "counts any more");
     }
-    record_drop(self,
-                news == CHANNEL_REJECTED    ? DROP_UNAUTHENTICATED
-                : news == CHANNEL_OVERSIZED ? DROP_OVERSIZED
+    count_drop(self,
+               event == CHANNEL_REJECTED    ? DROP_UNAUTHENTICATED
+               : event == CHANNEL_OVERSIZED ? DROP_OVERSIZED
                                             : DROP_MALFORMED,
-                1);
+               1);
 }
 
-/* SIGTERM to one part of a job on several nodes is an eviction, of the coordinator too. */
+/* In a job on several nodes, SIGTERM to the coordinator alone is an eviction: it exits, and the job
+ * goes on. */
 static void on_signal(evutil_socket_t signal, short what, void *data)
 {
     (void)what;
@@ -188,7 +190,7 @@ static void on_signal(evutil_socket_t signal, short what, void *data)
     bool again = signal == SIGINT && self->signals_taken > 0;
     self->signals_taken++;
     if (signal == SIGTERM && self->job->cluster.slots.count > 1 && !self->summary) {
-        self->leave_ms = MIN(self->leave_ms, self->job->now_ms + SHUTDOWN_GRACE_MS);
+        self->exit_ms = MIN(self->exit_ms, self->job->now_ms + SHUTDOWN_GRACE_MS);
     } else {
         char *why = alloc_printf("stopped by SIG%s", sigabbrev_np(signal));
         coordinator_step(
@@ -205,7 +207,7 @@ static char *restore(struct coordinator *self)
     const json_t *previous = config->run_dir->previous;
     char *error = NULL;
     enum journal_reading reading =
-        journal_restore(self->journal, self->job, &self->frame, config->host, &error);
+        journal_restore(self->journal, self->job, &self->frame, config->parent, &error);
     if (reading == JOURNAL_EMPTY && previous) {
         report_restore(previous, self->job);
         json_array_extend(self->frame.messages, json_object_get(previous, "messages"));
@@ -242,11 +244,12 @@ static int serve(struct coordinator *self)
     const struct coordinator_config *config = self->config;
     self->base = event_base_new();
     self->timer = evtimer_new(self->base, on_timer, self);
-    self->channel = channel_serve(
-        &(struct channel_owner){self->base, config->keys, self, on_message, on_news, &self->epoch},
-        config->listener);
+    self->channel =
+        channel_serve(&(struct channel_owner){self->base, config->keys, self, on_message,
+                                              on_channel_event, &self->epoch},
+                      config->listener);
     struct event *signals[3] = {0};
-    if (!config->host) {
+    if (!config->parent) {
         take_signals(self, signals);
         self->console = console_new();
         console_say(self->console, "coordinator listening on %s; run directory %s", config->address,
@@ -258,7 +261,7 @@ static int serve(struct coordinator *self)
                                                          &self->frame, config->run_dir});
     record_report(self);
     run_dir_publish(config->run_dir);
-    if (!config->host) {
+    if (!config->parent) {
         announce_opening(self);
     }
     if (ended) {
@@ -285,7 +288,7 @@ static int serve(struct coordinator *self)
     }
     event_free(self->timer);
     event_base_free(self->base);
-    return config->host ? 0 : self->summary ? self->job->end.exit_code : 128 + SIGTERM;
+    return config->parent ? 0 : self->summary ? self->job->end.exit_code : 128 + SIGTERM;
 }
 
 static struct coordinator coordinator_new(const struct coordinator_config *config)
@@ -303,14 +306,14 @@ static struct coordinator coordinator_new(const struct coordinator_config *confi
                   .previous = config->run_dir->previous},
         .epoch = clock_wall_ms(),
         .wake_ms = NEVER,
-        .leave_ms = NEVER,
+        .exit_ms = NEVER,
         .commit.wanted_ms = NEVER,
     };
 }
 
 static void coordinator_free(struct coordinator *self)
 {
-    surveys_free(self);
+    stack_requests_free(self);
     sessions_free(self);
     admission_free(&self->admission);
     job_free(self->job);

@@ -1,9 +1,9 @@
 /* The coordinator: carries out what policy/ decides. */
 #pragma once
 
-#include "coordinator/monitor/monitor.h"
-#include "coordinator/run_dir.h"
 #include "job/rules.h"
+#include "monitor/monitor.h"
+#include "rundir/run_dir.h"
 #include "wire/token.h"
 
 struct coordinator_config {
@@ -15,16 +15,18 @@ struct coordinator_config {
     const struct keys *keys;
     const char *job_id; /* or NULL */
 
-    /* The agent whose child it is, or NULL. That one shows its messages and takes the signals. */
-    const struct node_id *host;
-    const struct topology *topology; /* the host's, or NULL */
-    uint64_t command;                /* a hash of the host's, or 0 */
-    char *const *host_command; /* NULL unless the nodes' settings are compared with the host's */
-    bool under_way;            /* the host's instances run, so only a whole journal will do */
+    /* The agent whose child the coordinator is, or NULL. That agent shows its messages and takes
+     * the signals. */
+    const struct node_id *parent;
+    const struct topology *topology; /* the parent's, or NULL */
+    uint64_t command;                /* a hash of the parent's command line, or 0 */
+    char *const
+        *parent_command; /* NULL unless the nodes' settings are compared with the parent's */
+    bool under_way;      /* the parent's instances run, so the journal must hold the job */
 };
 
-/* Runs one job to its end, and returns its exit status; with a host, 0. If the journal
- * will not do, it says why and returns EXIT_REFUSED. */
+/* Runs one job to its end, and returns its exit status; with a parent, 0. If the job cannot be
+ * resumed from the journal, it says why and returns EXIT_REFUSED. */
 int coordinator_run(const struct coordinator_config *config);
 
 /* A new string that says why the directory's journal would be refused, or NULL. */

@@ -2,37 +2,13 @@
 #include "coordinator/internal.h"
 #include "wire/message.h"
 
-void dispatch_finish(struct coordinator *self, const struct node_id *to, int exit_code,
-                     const char *summary)
-{
-    Wire__Finish message = WIRE__FINISH__INIT;
-    message.exit_code = exit_code;
-    message.summary = (char *)summary;
-    message.dismissed = !self->summary;
-    channel_send(self->channel, to, WIRE_MESSAGE(FINISH, finish, &message));
-}
-
-void dispatch_end(struct coordinator *self, const struct node *node)
-{
-    if (node && self->summary && (!node->runs_coordinator || self->host_released)) {
-        dispatch_finish(self, &node->id, self->job->end.exit_code, self->summary);
-    }
-}
-
-void dispatch_order(struct coordinator *self, const struct node_id *to, Wire__Order *order)
-{
-    Wire__Orders orders = WIRE__ORDERS__INIT;
-    orders.orders = &order;
-    orders.n_orders = 1;
-    channel_send(self->channel, to, WIRE_MESSAGE(ORDERS, orders, &orders));
-}
-
 static bool is_order(const struct action *action)
 {
     return action->kind == ACTION_START || action->kind == ACTION_STOP;
 }
 
-/* If so, the journal has it, or all that is sent is still being held for that. */
+/* A repeated order needs no commit: the journal has it, or messages are still held for that
+ * commit. */
 static bool was_given_before(const struct action *order)
 {
     return order->repeated && order->id == order->instance->attempt_id &&
@@ -65,7 +41,7 @@ static void send_orders(struct coordinator *self, const struct action *actions, 
     message.topology = job->supervised ? topology_to_wire(&job->topology, &topology) : NULL;
     for (; message.n_orders < count; message.n_orders++) {
         if (!was_given_before(&actions[message.n_orders])) {
-            record_decision(self);
+            send_after_commit(self);
         }
         orders[message.n_orders] = order_of(job, &actions[message.n_orders]);
         message.orders[message.n_orders] = &orders[message.n_orders];
@@ -95,7 +71,7 @@ static void send_orders(struct coordinator *self, const struct action *actions, 
     free(orders);
 }
 
-/* Asked before any order to start again makes the agent forget the output. */
+/* This must precede the order to start again, which makes the agent drop the old output. */
 static void ask_for_excerpt(struct coordinator *self, size_t index)
 {
     const struct incident *incident = job_incident(self->job, index);
@@ -121,15 +97,15 @@ static void dispatch(struct coordinator *self, const struct action *action, size
         sessions_request_sample(self, action->id);
         break;
     case ACTION_COLLECT:
-        survey_begin(self, action, NULL);
+        stack_request_begin(self, action, NULL);
         break;
     case ACTION_SAVE_INCIDENT:
-        record_decision(self);
+        send_after_commit(self);
         ask_for_excerpt(self, action->id);
         break;
     case ACTION_FINISH:
         run_dir_release_reserve(self->config->run_dir);
-        record_decision(self);
+        send_after_commit(self);
         break;
     case ACTION_PING:
         channel_send_empty(self->channel, &action->node, WIRE__MESSAGE__BODY_PING);
@@ -141,11 +117,11 @@ static void dispatch(struct coordinator *self, const struct action *action, size
         break;
     }
     case ACTION_DISMISS:
-        record_decision(self);
+        send_after_commit(self);
         if (action->id == EXIT_REFUSED) {
-            session_refuse(self, &action->node, 0, action->text);
+            send_refusal(self, &action->node, 0, action->text);
         } else {
-            dispatch_finish(self, &action->node, (int)action->id, action->text);
+            send_finish(self, &action->node, (int)action->id, action->text);
         }
         break;
     }

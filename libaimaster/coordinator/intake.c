@@ -1,11 +1,12 @@
-/* An agent's words become the policy's events. */
+/* An agent's messages become the policy's inputs. */
 #include <signal.h>
 
 #include "base/text.h"
 #include "coordinator/internal.h"
 #include "wire/message.h"
 
-/* A new string. A node on our own machine is reached as we are, which each peer knows best. */
+/* A new string. It is empty for a node on our own machine: each peer reaches that as it reaches
+ * us. */
 static char *host_of_sender(const struct coordinator *self, const Wire__Endpoint *endpoint)
 {
     if (*endpoint->hostname) {
@@ -31,7 +32,7 @@ struct node *intake_hello(struct coordinator *self, const struct node_id *from,
                                                       .attempt_id = held->attempt_id,
                                                       .gone = held->gone});
     }
-    const struct node_id *host = self->config->host;
+    const struct node_id *host = self->config->parent;
     struct join_request request = {.id = *from,
                                    .name = hello->node,
                                    .logs = hello->logs,
@@ -75,17 +76,17 @@ static void on_sample(struct coordinator *self, struct node *node, const Wire__S
         coordinator_step(self, JOB_INPUT(RANK_SAMPLE, .instance = instance, .rank = (int)rank->rank,
                                          .rank_sample = &steps));
     }
-    struct sample sample = {.fresh = wire->fresh,
-                            .idle_ms = wire->idle_ms,
-                            .step_idle_ms = wire->step_idle_ms,
-                            .computing_idle_ms = wire->computing_idle_ms,
-                            .steps = wire->steps,
-                            .interval_ms = wire->interval_ms,
-                            .section_ms = wire->section_ms,
-                            .serving = wire->serving,
-                            .finished = wire->finished,
-                            .cpu_ms = wire->cpu_ms,
-                            .memory_bytes = wire->memory_bytes};
+    struct progress_sample sample = {.fresh = wire->fresh,
+                                     .idle_ms = wire->idle_ms,
+                                     .step_idle_ms = wire->step_idle_ms,
+                                     .computing_idle_ms = wire->computing_idle_ms,
+                                     .steps = wire->steps,
+                                     .interval_ms = wire->interval_ms,
+                                     .section_ms = wire->section_ms,
+                                     .serving = wire->serving,
+                                     .finished = wire->finished,
+                                     .cpu_ms = wire->cpu_ms,
+                                     .memory_bytes = wire->memory_bytes};
     if (wire->section_ms) {
         TEXT_COPY_CLEAN(sample.section, wire->section);
     }
@@ -139,7 +140,7 @@ static void on_external_rank(struct coordinator *self, struct node *node,
     case ANSWER_OK:
         break;
     case ANSWER_REFUSED:
-        session_refuse(self, &node->id, wire->attempt_id, reason);
+        send_refusal(self, &node->id, wire->attempt_id, reason);
         break;
     case ANSWER_KILL: {
         Wire__Order order = WIRE__ORDER__INIT;
@@ -147,8 +148,8 @@ static void on_external_rank(struct coordinator *self, struct node *node,
         order.attempt_id = wire->attempt_id;
         order.signal = SIGKILL;
         order.reason = reason;
-        record_decision(self);
-        dispatch_order(self, &node->id, &order);
+        send_after_commit(self);
+        send_order(self, &node->id, &order);
         free(order.instance);
         break;
     }
@@ -254,8 +255,8 @@ void intake_event(struct coordinator *self, struct node *node, const Wire__Event
             announce_message(self, NULL, text);
             free(text);
         }
-        record_drop(self, DROP_PAGE, event->pages);
-        record_drop(self, DROP_TOO_FREQUENT, event->messages);
+        count_drop(self, DROP_PAGE, event->pages);
+        count_drop(self, DROP_TOO_FREQUENT, event->messages);
         break;
     default:
         on_attempts_event(self, node, event, age_ms);

@@ -3,18 +3,10 @@
 
 static const struct rate_limit from_commands = {.per_second = 50, .burst = 200};
 
-void query_reply(struct coordinator *self, const struct node_id *to, bool ok, const char *text)
-{
-    Wire__Reply reply = WIRE__REPLY__INIT;
-    reply.ok = ok;
-    reply.text = (char *)text;
-    channel_send(self->channel, to, WIRE_MESSAGE(REPLY, reply, &reply));
-}
-
 static void on_stop(struct coordinator *self, const struct node_id *from, int signal)
 {
     if (job_has_ended(self->job)) {
-        query_reply(self, from, true, self->summary ? self->summary : "the job had already ended");
+        send_reply(self, from, true, self->summary ? self->summary : "the job had already ended");
     }
     ARRAY_PUSH(self->stoppers, *from);
     coordinator_step(
@@ -25,16 +17,16 @@ void query_answer(struct coordinator *self, const struct node_id *from, const Wi
 {
     struct instance *instance = job_find(self->job, query->instance);
     if (!rate_allows(&self->queries, from_commands, self->job->now_ms)) {
-        record_drop(self, DROP_TOO_FREQUENT, 1);
-        query_reply(self, from, false, "the coordinator is being asked too often; try again");
+        count_drop(self, DROP_TOO_FREQUENT, 1);
+        send_reply(self, from, false, "the coordinator is being asked too often; try again");
     } else if (*query->instance && !instance) {
         char *text = alloc_printf("the job has no instance %s; `aimaster status` lists them",
                                   query->instance);
-        query_reply(self, from, false, text);
+        send_reply(self, from, false, text);
         free(text);
     } else if (query->kind == WIRE__QUERY__KIND__STATUS) {
         char *text = report_text(self->job, &self->frame);
-        query_reply(self, from, text != NULL, text ? text : REPORT_UNREADABLE);
+        send_reply(self, from, text != NULL, text ? text : REPORT_UNREADABLE);
         free(text);
     } else if (query->kind == WIRE__QUERY__KIND__STOP) {
         on_stop(self, from, query->signal);
@@ -42,11 +34,11 @@ void query_answer(struct coordinator *self, const struct node_id *from, const Wi
         char *why_not =
             coordinator_step(self, JOB_INPUT(RESTART_REQUESTED, .instance = instance)).reason;
         dispatch_actions(self); /* so that the answer waits for the journal too */
-        query_reply(self, from, !why_not, why_not ? why_not : "restarting");
+        send_reply(self, from, !why_not, why_not ? why_not : "restarting");
         free(why_not);
     } else if (query->kind != WIRE__QUERY__KIND__STACKS) {
-        query_reply(self, from, false, "the coordinator is too old for this request");
+        send_reply(self, from, false, "the coordinator is too old for this request");
     } else {
-        survey_begin(self, &(struct action){.instance = instance}, from);
+        stack_request_begin(self, &(struct action){.instance = instance}, from);
     }
 }

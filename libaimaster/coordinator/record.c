@@ -3,40 +3,41 @@
 
 #include "coordinator/internal.h"
 
-#define JOURNAL_SOON_MS 50 /* after news that needed no decision */
+#define JOURNAL_SOON_MS 50 /* after a change that needed no decision */
 #define JOURNAL_EVERY_MS SECONDS(30)
 #define REPORT_SOON_MS 20
 #define REPORT_EVERY_MS 500 /* for steps alone */
 
-/* A chore takes no more than a twentieth of our time, and a fiftieth with no news. */
-#define NEWS_COST_FACTOR 20
+/* A periodic write takes at most a twentieth of our time, or a fiftieth if only steps have
+ * changed. */
+#define CHANGE_COST_FACTOR 20
 #define IDLE_COST_FACTOR 50
 
-/* Past this cost, decisions' commits take half our time at most, and other chores give way to
- * a restart for a while. */
+/* If a write costs more than CHEAP_MS, commits of decisions take at most half our time, and other
+ * writes wait up to POSTPONE_MS for a restart to finish. */
 #define CHEAP_MS 10
-#define GIVE_WAY_MS SECONDS(5)
+#define POSTPONE_MS SECONDS(5)
 
-static uint64_t give_way_until(const struct coordinator *self, const struct chore *chore)
+static uint64_t postponed_until(const struct coordinator *self, const struct periodic_write *write)
 {
-    bool gives_way = chore->cost_ms > CHEAP_MS && job_status(self->job) == JOB_RESTARTING;
-    return gives_way ? self->settled_ms + GIVE_WAY_MS : 0;
+    bool postponed = write->cost_ms > CHEAP_MS && job_status(self->job) == JOB_RESTARTING;
+    return postponed ? self->settled_ms + POSTPONE_MS : 0;
 }
 
-static uint64_t due(const struct coordinator *self, const struct chore *chore, uint64_t soon_ms,
-                    uint64_t every_ms)
+static uint64_t due(const struct coordinator *self, const struct periodic_write *write,
+                    uint64_t soon_ms, uint64_t every_ms)
 {
-    uint64_t due_ms = chore->done_ms + MAX(every_ms, IDLE_COST_FACTOR * chore->cost_ms);
-    if (chore->wanted_ms != NEVER) {
+    uint64_t due_ms = write->done_ms + MAX(every_ms, IDLE_COST_FACTOR * write->cost_ms);
+    if (write->wanted_ms != NEVER) {
         due_ms =
-            MAX(chore->wanted_ms + soon_ms, chore->done_ms + NEWS_COST_FACTOR * chore->cost_ms);
+            MAX(write->wanted_ms + soon_ms, write->done_ms + CHANGE_COST_FACTOR * write->cost_ms);
     }
-    return MAX(due_ms, give_way_until(self, chore));
+    return MAX(due_ms, postponed_until(self, write));
 }
 
 static uint64_t journal_due(const struct coordinator *self)
 {
-    const struct chore *commit = &self->commit;
+    const struct periodic_write *commit = &self->commit;
     if (self->decided) {
         return commit->done_ms + (commit->cost_ms > CHEAP_MS ? commit->cost_ms : 0);
     }
@@ -54,18 +55,12 @@ uint64_t record_deadline(const struct coordinator *self)
     return MIN(journal_due(self), self->decided ? NEVER : report_due(self));
 }
 
-/* By the processor's time: waiting for a slow disk is no reason to wait longer. */
-static void chore_done(struct coordinator *self, struct chore *chore, uint64_t began_ms)
+/* The cost is CPU time, since waiting for a slow disk is no reason to write less often. */
+static void note_written(struct coordinator *self, struct periodic_write *write, uint64_t began_ms)
 {
-    *chore = (struct chore){.done_ms = awake_clock_read(&self->clock),
-                            .cost_ms = clock_thread_ms() - began_ms,
-                            .wanted_ms = NEVER};
-}
-
-void record_decision(struct coordinator *self)
-{
-    self->decided = true;
-    channel_hold(self->channel);
+    *write = (struct periodic_write){.done_ms = awake_clock_read(&self->clock),
+                                     .cost_ms = clock_thread_ms() - began_ms,
+                                     .wanted_ms = NEVER};
 }
 
 void record_note_changes(struct coordinator *self)
@@ -78,12 +73,6 @@ void record_note_changes(struct coordinator *self)
         self->commit.wanted_ms = MIN(self->commit.wanted_ms, self->job->now_ms);
         self->report.wanted_ms = MIN(self->report.wanted_ms, self->job->now_ms);
     }
-}
-
-/* It waits for the next write: a stranger must not be able to keep the disk busy. */
-void record_drop(struct coordinator *self, enum drop why, uint64_t count)
-{
-    self->frame.dropped[why] += count;
 }
 
 static void note_logs(struct coordinator *self)
@@ -103,23 +92,23 @@ void record_journal_if_due(struct coordinator *self)
         return;
     }
     uint64_t began_ms = clock_thread_ms();
-    const char *trouble = journal_commit(self->journal, self->job, &self->frame);
-    chore_done(self, &self->commit, began_ms);
-    bool news = self->journal_failing != (trouble != NULL);
-    self->journal_failing = trouble != NULL;
+    const char *error = journal_commit(self->journal, self->job, &self->frame);
+    note_written(self, &self->commit, began_ms);
+    bool changed = self->journal_failing != (error != NULL);
+    self->journal_failing = error != NULL;
     self->decided = false;
     channel_release(self->channel);
-    if (self->job->now_ms >= give_way_until(self, &self->commit)) {
-        sessions_send_receipts(self);
+    if (self->job->now_ms >= postponed_until(self, &self->commit)) {
+        sessions_send_acks(self);
     } else {
-        self->commit.wanted_ms = self->job->now_ms; /* they would hold up the orders */
+        self->commit.wanted_ms = self->job->now_ms; /* acks would delay the restart's orders */
     }
     note_logs(self);
-    if (news) {
-        char *text = trouble ? alloc_printf("warning: cannot write %s/journal.db: %s; the job goes "
-                                            "on, but might not survive its coordinator's death",
-                                            self->frame.run_dir, trouble)
-                             : alloc_copy("the journal can be written again");
+    if (changed) {
+        char *text = error ? alloc_printf("warning: cannot write %s/journal.db: %s; the job goes "
+                                          "on, but might not survive its coordinator's death",
+                                          self->frame.run_dir, error)
+                           : alloc_copy("the journal can be written again");
         announce_message(self, NULL, text);
         free(text);
     }
@@ -143,14 +132,14 @@ void record_report(struct coordinator *self)
         self->frame.edition++;
     }
     self->report_hash = error ? 0 : hash;
-    if (error && !self->disk_trouble_told && (self->console || self->sessions)) {
-        self->disk_trouble_told = true;
+    if (error && !self->disk_error_told && (self->console || self->sessions)) {
+        self->disk_error_told = true;
         char *warning = alloc_printf("warning: cannot write %s/report.json: %s; the job goes on",
                                      self->frame.run_dir, strerror(error));
         announce(self, warning);
         free(warning);
     }
-    chore_done(self, &self->report, began_ms);
+    note_written(self, &self->report, began_ms);
 }
 
 void record_report_if_due(struct coordinator *self)

@@ -110,7 +110,7 @@ struct job_input {
         const struct diagnosis *diagnosis; /* read only if the instance is live */
         const struct join_request *join;
         const struct node_report *report;
-        const struct sample *sample;
+        const struct progress_sample *sample;
         const struct rank *rank_sample;
         const struct external_rank *external;
         struct stack_diagnosis *stacks;

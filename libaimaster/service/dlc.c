@@ -4,7 +4,7 @@
 #include <string.h>
 
 #include "base/alloc.h"
-#include "coordinator/report.h"
+#include "rundir/report_format.h"
 
 #define MESSAGE_MAX 2000
 

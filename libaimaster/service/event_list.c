@@ -4,8 +4,8 @@
 #include <sys/param.h>
 
 #include "base/alloc.h"
-#include "coordinator/report.h"
 #include "job/rules.h"
+#include "rundir/report_format.h"
 #include "service/dlc.h"
 
 struct timed_line {

@@ -3,7 +3,7 @@
 
 #include <event2/event.h>
 
-#include "coordinator/monitor/clients.h"
+#include "monitor/http_clients.h"
 #include "service/access_key.h"
 #include "service/queue.h"
 

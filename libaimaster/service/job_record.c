@@ -4,7 +4,8 @@
 
 #include "base/alloc.h"
 #include "base/clock.h"
-#include "coordinator/report.h"
+#include "job/timeouts.h"
+#include "rundir/report_format.h"
 #include "service/dlc.h"
 
 /* Past this many events, one from the middle is dropped: the first ones name the fields that had no

@@ -5,8 +5,8 @@
 
 #include "base/alloc.h"
 #include "base/log_file.h"
-#include "coordinator/report.h"
-#include "coordinator/run_dir.h"
+#include "rundir/report_format.h"
+#include "rundir/run_dir.h"
 #include "service/dlc.h"
 #include "service/launch.h"
 #include "service/scripts.h"

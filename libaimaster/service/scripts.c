@@ -3,7 +3,7 @@
 #include <string.h>
 
 #include "base/alloc.h"
-#include "coordinator/run_dir.h"
+#include "rundir/run_dir.h"
 #include "service/dlc.h"
 #include "service/resources.h"
 

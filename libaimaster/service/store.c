@@ -8,7 +8,7 @@
 
 #include "base/alloc.h"
 #include "base/text.h"
-#include "coordinator/report.h"
+#include "rundir/report_format.h"
 #include "service/dlc.h"
 
 #define FORMAT 1

@@ -6,7 +6,7 @@
 #include <sys/stat.h>
 
 #include "base/alloc.h"
-#include "coordinator/report.h"
+#include "rundir/report_format.h"
 #include "service/dlc.h"
 
 struct pods {

@@ -20,7 +20,7 @@
 
 #define CONNECT_MS 3000
 
-/* A server hangs up on a key that it cannot read, as one that is dying does on anybody. */
+/* A server hangs up on a key that it cannot read, but so does a server that is dying. */
 #define HANG_UPS_THAT_REJECT 3
 
 #define MONITOR "inproc://monitor"
@@ -32,7 +32,7 @@ enum zap_status { ZAP_ADMITTED = 200, ZAP_WRONG_KEY = 400, ZAP_OUT_OF_FILES = 50
 /* Of the last rejection. A process connects to one coordinator only. */
 static bool coordinator_is_out_of_files;
 
-struct letter {
+struct packed_message {
     struct node_id to;
     void *bytes;
     size_t size;
@@ -50,12 +50,12 @@ struct channel {
     bool file_limit_told;
     const zmq_msg_t *frame; /* that is being handled */
     bool holding;
-    ARRAY(struct letter) held;
+    ARRAY(struct packed_message) held;
 };
 
-static void tell(const struct channel *channel, enum channel_event news)
+static void tell(const struct channel *channel, enum channel_event event_kind)
 {
-    channel->owner.on_news(channel->owner.data, news);
+    channel->owner.on_channel_event(channel->owner.data, event_kind);
 }
 
 /* Reads one message, and returns how many frames it had. Those past `most` are dropped. */
@@ -225,19 +225,19 @@ static bool read_monitor(void *data)
     struct __attribute__((packed)) {
         uint16_t event;
         int32_t value;
-    } news = {0};
+    } event_kind = {0};
     size_t count = read_frames(channel->monitor.socket, frames, 1);
-    if (count > 0 && zmq_msg_size(&frames[0]) == sizeof news) {
-        memcpy(&news, zmq_msg_data(&frames[0]), sizeof news);
+    if (count > 0 && zmq_msg_size(&frames[0]) == sizeof event_kind) {
+        memcpy(&event_kind, zmq_msg_data(&frames[0]), sizeof event_kind);
     }
     close_frames(frames, COUNT_OF(frames));
-    if (news.event == ZMQ_EVENT_HANDSHAKE_SUCCEEDED) {
+    if (event_kind.event == ZMQ_EVENT_HANDSHAKE_SUCCEEDED) {
         channel->hang_ups = 0;
         tell(channel, CHANNEL_CONNECTED);
-    } else if (news.event == ZMQ_EVENT_DISCONNECTED) {
+    } else if (event_kind.event == ZMQ_EVENT_DISCONNECTED) {
         tell(channel, CHANNEL_BROKEN);
-    } else if (news.event) {
-        on_handshake_failure(channel, news.event, news.value);
+    } else if (event_kind.event) {
+        on_handshake_failure(channel, event_kind.event, event_kind.value);
     }
     return count > 0;
 }
@@ -337,13 +337,13 @@ const char *channel_sender(const struct channel *channel)
     return address ? address : "";
 }
 
-static void post(struct channel *channel, const struct letter *letter)
+static void post(struct channel *channel, const struct packed_message *packed)
 {
     if (!channel->endpoint) {
-        write_frame(channel->main.socket, &letter->to, sizeof letter->to, true);
+        write_frame(channel->main.socket, &packed->to, sizeof packed->to, true);
     }
-    write_frame(channel->main.socket, letter->bytes, letter->size, false);
-    free(letter->bytes);
+    write_frame(channel->main.socket, packed->bytes, packed->size, false);
+    free(packed->bytes);
     watch_look_again(&channel->main);
 }
 
@@ -351,13 +351,13 @@ void channel_send(struct channel *channel, const struct node_id *to, Wire__Messa
 {
     message->version = WIRE_VERSION;
     message->epoch = channel->owner.epoch ? *channel->owner.epoch : 0;
-    struct letter letter = {.to = to ? *to : (struct node_id){{0}},
-                            .bytes = alloc(wire__message__get_packed_size(message))};
-    letter.size = wire__message__pack(message, letter.bytes);
+    struct packed_message packed = {.to = to ? *to : (struct node_id){{0}},
+                                    .bytes = alloc(wire__message__get_packed_size(message))};
+    packed.size = wire__message__pack(message, packed.bytes);
     if (channel->holding) {
-        ARRAY_PUSH(channel->held, letter);
+        ARRAY_PUSH(channel->held, packed);
     } else {
-        post(channel, &letter);
+        post(channel, &packed);
     }
 }
 
@@ -377,8 +377,8 @@ void channel_hold(struct channel *channel)
 
 void channel_release(struct channel *channel)
 {
-    ARRAY_EACH (letter, channel->held) {
-        post(channel, letter);
+    ARRAY_EACH (packed, channel->held) {
+        post(channel, packed);
     }
     channel->held.count = 0;
     channel->holding = false;

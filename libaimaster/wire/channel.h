@@ -25,7 +25,7 @@ struct channel_owner {
     /* The message has passed message_is_valid, unless its version is another.
      * `from` is NULL on a channel that connected. */
     void (*on_message)(void *data, const struct node_id *from, const Wire__Message *message);
-    void (*on_news)(void *data, enum channel_event news);
+    void (*on_channel_event)(void *data, enum channel_event news);
 
     const uint64_t *epoch; /* put into each message that is sent; NULL for 0 */
 };

@@ -26,7 +26,8 @@ bool role_name_is_valid(const char *name);
 /* Whether every name and number is in range. Free text is cleaned by who uses it. */
 bool message_is_valid(const Wire__Message *message);
 
-/* Events are judged one by one, since a bad one would be sent again and again with the rest. */
+/* Events are validated one by one, since refusing a whole batch would make the agent send it for
+ * ever. */
 bool event_is_valid(const Wire__Event *event);
 
 /* NULL unless it is valid, or of another version. wire__message__free_unpacked frees it. */

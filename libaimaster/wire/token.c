@@ -153,7 +153,8 @@ bool keys_find(struct keys *out, const char *run_dir, bool make, char **error)
     if (!token && users && !in_run_dir) {
         token = from_file(out, users, make && !home_is_anothers(), error);
     }
-    /* A user's file that is there but unfit is to be mended, not passed over. */
+    /* If the user's file exists but cannot be used, that is an error, and no other token is
+     * tried. */
     if (!token && jobs && (in_run_dir || (make && (!users || access(users, R_OK) != 0)))) {
         token = from_file(out, jobs, make, error);
     }

@@ -1,4 +1,4 @@
-/* The job's secret, and the CURVE keys that come of it. */
+/* The job's secret token, and the CURVE keys that are derived from it. */
 #pragma once
 
 #include <stdbool.h>

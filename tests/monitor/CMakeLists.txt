@@ -1,2 +1,2 @@
 add_executable(scene scene.c)
-target_link_libraries(scene PRIVATE options coordinator)
+target_link_libraries(scene PRIVATE options policy monitor)

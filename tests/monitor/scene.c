@@ -21,7 +21,7 @@
 #include "base/text.h"
 #include "cli/options.h"
 #include "cli/values.h"
-#include "coordinator/monitor/monitor.h"
+#include "monitor/monitor.h"
 #include "policy/step.h"
 #include "wire/address.h"
 
@@ -72,14 +72,14 @@ static void sample(struct instance *instance, bool stepping)
                                                  .outside_us = rank == slow_rank ? 80000 : 50000}));
     uint64_t idle_ms = stepping ? 0 : job->now_ms - instance->progress_ms;
     give(JOB_INPUT(SAMPLE, .instance = instance, .node = instance->node,
-                   .sample =
-                       &(struct sample){.fresh = stepping,
-                                        .idle_ms = idle_ms,
-                                        .step_idle_ms = idle_ms,
-                                        .computing_idle_ms = idle_ms,
-                                        .steps = steps,
-                                        .cpu_ms = steps * (uint64_t)(180 + rank % 7 * 5),
-                                        .memory_bytes = (uint64_t)(9000 + rank % 5 * 300) << 20}));
+                   .sample = &(struct progress_sample){
+                       .fresh = stepping,
+                       .idle_ms = idle_ms,
+                       .step_idle_ms = idle_ms,
+                       .computing_idle_ms = idle_ms,
+                       .steps = steps,
+                       .cpu_ms = steps * (uint64_t)(180 + rank % 7 * 5),
+                       .memory_bytes = (uint64_t)(9000 + rank % 5 * 300) << 20}));
 }
 
 static void start(struct instance *instance)

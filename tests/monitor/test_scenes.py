@@ -31,7 +31,7 @@ def page_data(sandbox, name="run"):
 
 def test_the_page_holds_its_files_as_they_are(sandbox):
     play(sandbox, 1, "finish")
-    files = (SOURCE_DIR / "libaimaster/coordinator/monitor/page").iterdir()
+    files = (SOURCE_DIR / "libaimaster/monitor/page").iterdir()
     left_out = [
         file.name for file in files if read(file) not in read(sandbox.path / "run/status.html")
     ]

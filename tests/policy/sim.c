@@ -5,7 +5,7 @@
 
 #include "base/text.h"
 #include "cli/values.h"
-#include "coordinator/report.h"
+#include "rundir/report.h"
 
 #define START_MS 1000000
 #define BEAT_MS 100
@@ -107,7 +107,7 @@ static void send_sample(struct sim *sim, struct instance *instance)
                                                      .outside_us = actor->conduct.outside_us}));
     }
     give(sim, JOB_INPUT(SAMPLE, .instance = instance, .node = instance->node,
-                        .sample = &(struct sample){
+                        .sample = &(struct progress_sample){
                             .fresh = actor->fresh,
                             .idle_ms = now_ms - actor->conduct.latency_ms - actor->progress_ms,
                             .step_idle_ms = now_ms - actor->step_ms,

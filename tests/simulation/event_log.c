@@ -1,7 +1,7 @@
 /* Stand-ins for the monitor's files. events.jsonl is kept in memory, and appears in the trace. */
-#include "coordinator/monitor/lines.h"
-#include "coordinator/monitor/render.h"
-#include "coordinator/monitor/retention.h"
+#include "monitor/render.h"
+#include "rundir/lines.h"
+#include "rundir/retention.h"
 #include "world.h"
 
 /* Tells events.jsonl apart from steps.jsonl, whose lines are dropped. */

@@ -92,7 +92,7 @@ void headquarters_run(void)
                                      .run_dir = &run_dir,
                                      .monitor.listener = -1,
                                      .address = "coordinator:1",
-                                     .host = here->parent ? &here->parent->config.id : NULL,
+                                     .parent = here->parent ? &here->parent->config.id : NULL,
                                      .under_way = here->under_way});
     if (!here->self) {
         world_fail("snapshot: the coordinator refuses its own journal");

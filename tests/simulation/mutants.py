@@ -18,7 +18,7 @@ BY_SEEDS = [
     ("one attempt", "policy/rules/liveness.c", ">= timeout_ms &&", ">= timeout_ms / 2 &&"),
     ("one attempt", "policy/rules/reconcile.c", "job->supervised && !attempt->killing", "false"),
     ("attempts", "policy/snapshot/read.c", "anew && i < from->n_instances", "false"),
-    ("attempts", "coordinator/record.c", "channel_hold(self->channel);", ""),
+    ("attempts", "coordinator/send.c", "channel_hold(self->channel);", ""),
     ("limits", "policy/rules/retry.c", "charged >= rules->max_job_restarts) {", "charged > 99) {"),
     ("limits", "policy/rules/retry.c", "restarts > rules->max_instance_restarts", "false"),
     ("limits", "policy/rules/retry.c", "counts.by_culprit > rules->max_same_error", "false"),
@@ -79,8 +79,8 @@ BY_STORIES = [
         "false",
     ),
     ("a_message_of_an_older", "agent/link/link.c", "message->epoch < link->epoch", "false"),
-    ("a_message_of_an_older", "coordinator/session.c", "node && !stale", "node"),
-    ("a_coordinator_whose_clock", "coordinator/session.c", "message->epoch > self->epoch", "false"),
+    ("a_message_of_an_older", "coordinator/receive.c", "node && !stale", "node"),
+    ("a_coordinator_whose_clock", "coordinator/receive.c", "message->epoch > self->epoch", "false"),
 ]
 
 

@@ -133,7 +133,7 @@ void network_hand_over(const struct node_id *from, const uint8_t *bytes, size_t 
         owner->on_message(owner->data, from, message);
         wire__message__free_unpacked(message, NULL);
     } else {
-        owner->on_news(owner->data, CHANNEL_MALFORMED);
+        owner->on_channel_event(owner->data, CHANNEL_MALFORMED);
     }
 }
 
@@ -158,7 +158,7 @@ TIMER_CALLBACK(on_downward)
     } else {
         world_tell(DETAIL_MESSAGES, "    %s is %s", machine->name,
                    letter.news == CHANNEL_CONNECTED ? "connected" : "disconnected");
-        machine->channel.owner.on_news(machine->channel.owner.data, letter.news);
+        machine->channel.owner.on_channel_event(machine->channel.owner.data, letter.news);
     }
     machine_settle(machine);
 }

@@ -168,8 +168,8 @@ static void compare_lists(const struct job *one, const struct job *other)
         twin = twin->hh.next;
     }
     expect("counters", HASH_COUNT(one->counters) == HASH_COUNT(other->counters));
-    const struct counter *copy = other->counters;
-    for (const struct counter *counter = one->counters; counter && copy;
+    const struct job_counter *copy = other->counters;
+    for (const struct job_counter *counter = one->counters; counter && copy;
          counter = counter->hh.next) {
         expect("counters", strcmp(counter->key, copy->key) == 0 && counter->count == copy->count);
         copy = copy->hh.next;

@@ -4,11 +4,11 @@
 
 #include "base/text.h"
 
-static struct counter *search(struct job *job, const char *owner, const char *what, bool make)
+static struct job_counter *search(struct job *job, const char *owner, const char *what, bool make)
 {
     char key[sizeof job->counters->key];
     snprintf(key, sizeof key, "%s/%s", owner, what);
-    struct counter *counter;
+    struct job_counter *counter;
     HASH_FIND_STR(job->counters, key, counter);
     if (!counter && make) {
         counter = alloc(sizeof *counter);
@@ -18,14 +18,14 @@ static struct counter *search(struct job *job, const char *owner, const char *wh
     return counter;
 }
 
-struct counter *counter_find(struct job *job, const char *owner, const char *what)
+struct job_counter *counter_find(struct job *job, const char *owner, const char *what)
 {
     return search(job, owner, what, true);
 }
 
 int counter_value(struct job *job, const char *owner, const char *what)
 {
-    const struct counter *counter = search(job, owner, what, false);
+    const struct job_counter *counter = search(job, owner, what, false);
     return counter ? counter->count : 0;
 }
 
@@ -36,10 +36,10 @@ int counter_increment(struct job *job, const char *owner, const char *what)
 
 void counters_free(struct job *job)
 {
-    struct counter *counter = job->counters;
+    struct job_counter *counter = job->counters;
     HASH_CLEAR(hh, job->counters);
     while (counter) {
-        struct counter *next = counter->hh.next;
+        struct job_counter *next = counter->hh.next;
         free(counter);
         counter = next;
     }

@@ -4,7 +4,7 @@
 #include "policy/model/state.h"
 
 /* Creates it if need be. */
-struct counter *counter_find(struct job *job, const char *owner, const char *what);
+struct job_counter *counter_find(struct job *job, const char *owner, const char *what);
 
 int counter_value(struct job *job, const char *owner, const char *what);
 

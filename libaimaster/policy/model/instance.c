@@ -167,7 +167,7 @@ void instance_begin_attempt(struct job *job, struct instance *instance)
     instance->pid = 0;
     instance->exit_code = -1;
     instance->preload.exit_expected = instance->preload.late_attach = instance->evicted = false;
-    instance->sample = (struct sample){0};
+    instance->sample = (struct progress_sample){0};
     instance->started_ms = instance->progress_ms = instance->step_ms = job->now_ms;
     instance->computing_ms = instance->beats = 0;
     instance->finished_ms = instance->first_rank_end = NEVER;

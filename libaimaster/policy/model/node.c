@@ -55,7 +55,7 @@ static void node_free(struct node *node)
 }
 
 /* A lost node's faults are kept under its id, since its agent may join again. */
-static struct counter *hardware_counter(struct job *job, const struct node_id *id, bool make)
+static struct job_counter *hardware_counter(struct job *job, const struct node_id *id, bool make)
 {
     char name[20];
     snprintf(name, sizeof name, "%016" PRIx64,
@@ -66,7 +66,7 @@ static struct counter *hardware_counter(struct job *job, const struct node_id *i
 
 void node_recall_faults(struct job *job, struct node *node)
 {
-    const struct counter *record = hardware_counter(job, &node->id, false);
+    const struct job_counter *record = hardware_counter(job, &node->id, false);
     if (record && record->count == FAILED_ITS_CHECK) {
         node->check = CHECK_FAILED;
         node->check_ms = job->now_ms;

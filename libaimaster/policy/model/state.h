@@ -87,7 +87,7 @@ struct rank {
 };
 
 /* An agent's view of one attempt. Ages leave out the time in which the agent itself was paused. */
-struct sample {
+struct progress_sample {
     bool fresh;                 /* there has been progress since the last sample */
     uint64_t idle_ms;           /* since the last sign of progress */
     uint64_t step_idle_ms;      /* since the last step, heartbeat or collective */
@@ -206,7 +206,7 @@ struct instance {
     bool seen; /* in the heartbeat that is being read */
 
     /* Its progress. */
-    struct sample sample;
+    struct progress_sample sample;
     uint64_t beats; /* heartbeats that showed new collectives or activity */
     uint64_t beat_ms;
     uint64_t sampled_ms;
@@ -274,7 +274,7 @@ struct collection {
 };
 
 /* How often something has happened in the job. The key is "OWNER/WHAT". */
-struct counter {
+struct job_counter {
     char key[64];
     int count;
     UT_hash_handle hh;
@@ -392,5 +392,5 @@ struct job {
 
     ARRAY(struct incident) incidents; /* the latest */
     size_t incidents_forgotten;
-    struct counter *counters;
+    struct job_counter *counters;
 };

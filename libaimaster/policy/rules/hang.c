@@ -23,13 +23,13 @@ struct hang_clocks {
     uint64_t step_ms;
     uint64_t computing_ms;
     uint64_t finished_ms;
-    uint64_t interval_ms;         /* set by the program; else 0 */
-    const struct sample *section; /* the one with the longest open section */
+    uint64_t interval_ms;                  /* set by the program; else 0 */
+    const struct progress_sample *section; /* the one with the longest open section */
 };
 
 static void include(struct hang_clocks *clocks, const struct instance *instance)
 {
-    const struct sample *sample = &instance->sample;
+    const struct progress_sample *sample = &instance->sample;
     bool trains = instance_trains(instance);
     if (instance->state == INSTANCE_SUCCEEDED) {
         clocks->progress_ms = MAX(clocks->progress_ms, instance->finished_ms);

@@ -27,7 +27,8 @@ static void learn_gap(struct job *job, const struct instance *instance, uint64_t
     job->hang.progress_ms = MAX(job->hang.progress_ms, progress_ms);
 }
 
-static void take_clocks(struct job *job, struct instance *instance, const struct sample *sample)
+static void take_clocks(struct job *job, struct instance *instance,
+                        const struct progress_sample *sample)
 {
     unsigned *told = job->rules->mode == MODE_SYNC ? &job->hang.told : &instance->told;
     unsigned before = *told;
@@ -56,10 +57,11 @@ static void take_clocks(struct job *job, struct instance *instance, const struct
     }
 }
 
-static void take_own_sample(struct job *job, struct instance *instance, const struct sample *sample)
+static void take_own_sample(struct job *job, struct instance *instance,
+                            const struct progress_sample *sample)
 {
     take_clocks(job, instance, sample);
-    const struct sample *last = &instance->sample;
+    const struct progress_sample *last = &instance->sample;
     if (sample->section_ms != last->section_ms || sample->interval_ms != last->interval_ms ||
         sample->finished != last->finished || sample->serving != last->serving) {
         job_check_hangs_soon(job); /* the allowance may have shrunk */
@@ -79,7 +81,7 @@ static void take_own_sample(struct job *job, struct instance *instance, const st
 }
 
 void progress_take_sample(struct job *job, struct instance *instance, const struct node *from,
-                          const struct sample *sample)
+                          const struct progress_sample *sample)
 {
     if (instance->state != INSTANCE_RUNNING) {
         return;

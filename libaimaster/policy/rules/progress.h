@@ -4,4 +4,4 @@
 #include "policy/model/job.h"
 
 void progress_take_sample(struct job *job, struct instance *instance, const struct node *from,
-                          const struct sample *sample);
+                          const struct progress_sample *sample);

@@ -19,7 +19,7 @@ static bool has_passed_last_failure(struct job *job, const struct incident *inci
 {
     bool numbered = false;
     int step = subject ? (int)MIN(ranks_step(subject, &numbered), INT_MAX) : 0;
-    struct counter *last = counter_find(job, "struck at", incident->diagnosis.fingerprint);
+    struct job_counter *last = counter_find(job, "struck at", incident->diagnosis.fingerprint);
     bool past = numbered ? step - 1 > last->count : step >= RESUMED_STEPS;
     last->count = MAX(last->count, step);
     return past;

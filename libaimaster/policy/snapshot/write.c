@@ -110,7 +110,7 @@ static void write_lists(struct obstack *arena, const struct job *from, Journal__
         to->roles[to->n_roles++] = write_count(arena, role->name, role->count);
     }
     NEW_LIST(to->tallies, HASH_COUNT(from->counters));
-    for (struct counter *counter = from->counters; counter; counter = counter->hh.next) {
+    for (struct job_counter *counter = from->counters; counter; counter = counter->hh.next) {
         to->tallies[to->n_tallies++] = write_count(arena, counter->key, counter->count);
     }
     NEW_LIST(to->seats, from->cluster.slots.count);

@@ -1,0 +1,89 @@
+#include "rundir/report.h"
+
+#include <stdio.h>
+
+#include "base/self.h"
+#include "base/text.h"
+#include "policy/model/job.h"
+#include "rundir/report_names.h"
+
+static json_t *describe_drops(const struct report_frame *frame)
+{
+    json_t *dropped = json_object();
+    for (size_t i = 0; i < DROPS; i++) {
+        json_object_set_new(dropped, drop_names[i], json_integer((json_int_t)frame->dropped[i]));
+    }
+    return dropped;
+}
+
+char *report_frame_save(const struct report_frame *frame, const struct job *job)
+{
+    json_t *saved =
+        json_pack("{sI sI sI sO so}", "started_ms", (json_int_t)frame->started_ms, "incidents",
+                  (json_int_t)job_incident_count(job), "incidents_left_out",
+                  (json_int_t)archive_left_out(&frame->archive, job), "messages", frame->messages,
+                  "dropped", describe_drops(frame));
+    char *text = json_dumps(saved, JSON_COMPACT);
+    json_decref(saved);
+    return text;
+}
+
+static json_t *describe_job(const struct job *job, const struct report_frame *frame)
+{
+    bool ended = job_has_ended(job);
+    return json_pack("{si ss so so si ss sf so so ss? so so so so so sO sI}", "format",
+                     REPORT_FORMAT, "status", statuses[job_status(job)], "exit_code",
+                     ended ? json_integer(job->end.exit_code) : json_null(), "reason",
+                     report_string(ended ? job->end.reason : ""), "job_restarts",
+                     job->restart.count, "mode", job->rules->mode == MODE_SYNC ? "Sync" : "Async",
+                     "hang_interval", (double)job_hang_interval(job) / 1000, "started",
+                     report_time(frame->started_ms), "address", report_string(frame->address),
+                     "http", frame->http, "node", report_string(self_node()), "run_dir",
+                     report_name(frame->run_dir), "logs",
+                     frame->logs ? report_name(frame->logs) : json_null(), "job_id",
+                     job->id && *job->id ? report_name(job->id) : json_null(), "dropped",
+                     describe_drops(frame), "messages", frame->messages, "incidents_left_out",
+                     (json_int_t)archive_left_out(&frame->archive, job));
+}
+
+bool report_put(FILE *out, const struct job *job, const struct report_frame *frame)
+{
+    json_t *report = describe_job(job, frame);
+    char *head = json_dumps(report, REPORT_STYLE | JSON_EMBED);
+    json_decref(report);
+    fprintf(out, "{%.*s", (int)(strrchr(head, '\n') - head), head);
+    free(head);
+    bool whole = report_put_lists(out, job, frame);
+    fputs("\n}\n", out);
+    return whole;
+}
+
+char *report_text(const struct job *job, const struct report_frame *frame)
+{
+    char *text;
+    size_t size;
+    FILE *out = open_memstream(&text, &size);
+    bool whole = report_put(out, job, frame);
+    fclose(out);
+    if (!whole) {
+        free(text);
+        return NULL;
+    }
+    return text;
+}
+
+static ssize_t add_to_hash(void *data, const char *bytes, size_t size)
+{
+    uint64_t *hash = data;
+    *hash = text_hash(*hash, bytes, size);
+    return (ssize_t)size;
+}
+
+uint64_t report_hash(const struct job *job, const struct report_frame *frame)
+{
+    uint64_t hash = TEXT_HASH_START;
+    FILE *out = fopencookie(&hash, "w", (cookie_io_functions_t){.write = add_to_hash});
+    report_put(out, job, frame);
+    fclose(out);
+    return hash;
+}
