@@ -39,6 +39,14 @@ struct stop {
     struct processes scripts;  /* shells with a trap, which are waited for last */
 };
 
+/* A rank that failed, after which its script went on to another program. */
+struct abandoned_rank {
+    char *program; /* NULL if there is none */
+    uint64_t arguments_hash;
+    int rank;
+    int exit_code;
+};
+
 struct attempt {
     struct attempt *prev, *next;
     struct agent *agent;
@@ -68,11 +76,7 @@ struct attempt {
     pid_t pid;
     char *script;        /* of its first process, if that is a shell and has ranks */
     bool under_launcher; /* its first process only runs its ranks */
-    struct {
-        char *program; /* NULL if there is none */
-        int rank;
-        int exit_code;
-    } abandoned;   /* a rank that failed, after which the script went on to another program */
+    struct abandoned_rank abandoned;
     int status;    /* -1 until its first process has exited */
     int exit_code; /* -1 until it is over: the status, corrected by how its ranks ended */
     uint64_t exited_ms;

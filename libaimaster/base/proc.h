@@ -72,6 +72,10 @@ struct processes proc_scan_since(uint64_t start, struct older_processes *older);
 /* The descendants of `root` in a scan, parents before children. free() the items. */
 struct processes proc_tree(const struct processes *scan, pid_t root);
 
+/* Appends those of a scan that one thread has started. None if this kernel does not list them. */
+void proc_add_children_of_thread(const struct processes *scan, pid_t pid, pid_t thread,
+                                 struct processes *list);
+
 void proc_signal_descendants(pid_t root, int signal);
 
 /* Sends SIGKILL to this thread's children, and to any process group that one of them leads. It

@@ -152,15 +152,18 @@ static char *find_at_sign(struct byte_range scheme, struct byte_range url,
 {
     char *first = memrchr(authority.start, '@', size_of(authority));
     char *last = memrchr(url.start, '@', size_of(url));
+    bool is_web = ends_with_any(scheme, schemes_with_paths, COUNT_OF(schemes_with_paths));
+    bool ends_at_domain =
+        last &&
+        has((struct byte_range){last, find((struct byte_range){last, url.end}, "/?#")}, ".");
     if (!first) {
         /* On the web, an `@` after a port is more often part of the path. */
-        bool is_web_path =
-            ends_with_any(scheme, schemes_with_paths, COUNT_OF(schemes_with_paths)) &&
-            authority.end < url.end && *authority.end != '#';
+        bool is_web_path = is_web && authority.end < url.end && *authority.end != '#' &&
+                           (has(authority, ".") || !ends_at_domain);
         bool is_port = *authority.start == '[' || !has(authority, ":") || is_web_path;
         return has_password(authority) || !is_port ? last : NULL;
     }
-    bool host_follows = has((struct byte_range){first, authority.end}, ".:");
+    bool host_follows = is_web && has((struct byte_range){first, authority.end}, ".:");
     return host_follows || !has((struct byte_range){url.start, first}, ":") ? first : last;
 }
 
@@ -427,13 +430,14 @@ static void mask_parameters(struct byte_range word)
     }
 }
 
-/* Angle brackets enclose a URL, unless they are in its password. */
+/* Quotes and angle brackets enclose a URL, unless they are in its password. */
 static bool ends_word(struct byte_range rest, bool in_url)
 {
-    if (*rest.start != '<' && *rest.start != '>') {
-        return (unsigned char)*rest.start <= ' ' || *rest.start == '"';
+    if (*rest.start != '<' && *rest.start != '>' && *rest.start != '"') {
+        return (unsigned char)*rest.start <= ' ';
     }
     rest.end = size_of(rest) > NAME_MOST ? rest.start + NAME_MOST : rest.end;
+    rest.start++;
     const char *next = find(rest, "@ \t\r\n\"");
     return !in_url || next == rest.end || *next != '@';
 }

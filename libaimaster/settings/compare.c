@@ -75,9 +75,10 @@ static char *name_differences(const Wire__Settings *own, const Wire__Settings *j
     return names;
 }
 
-static bool is_used(const struct difference *difference)
+/* A module that the script imports may read any variable. */
+static bool may_matter(const struct difference *difference)
 {
-    return difference->used;
+    return difference->used || (difference->own && difference->job && difference->own->kind == WIRE__SETTING__KIND__VARIABLE);
 }
 
 static bool is_used_variable(const struct difference *difference)
@@ -115,7 +116,7 @@ char *settings_changes(const Wire__Settings *own, const Wire__Settings *job,
 
 char *settings_differences(const Wire__Settings *own, const Wire__Settings *job)
 {
-    return name_differences(own, job, NULL, is_used);
+    return name_differences(own, job, NULL, may_matter);
 }
 
 char *settings_variable_differences(const Wire__Settings *own, const Wire__Settings *job)

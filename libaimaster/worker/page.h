@@ -23,7 +23,7 @@
 #include <stdint.h>
 
 #define PAGE_MAGIC UINT32_C(0x504d4941) /* "AIMP" */
-#define PAGE_VERSION 1
+#define PAGE_VERSION 2
 
 /* The uid, the inode of the pid namespace, and a hash of the address. */
 #define PAGE_SOCKET_FORMAT "aimaster/%u/%llx/%llx"
@@ -130,6 +130,7 @@ struct page {
     _Atomic uint32_t http_sent;          /* bytes, by Python's http.client; it wraps round */
     _Atomic uint16_t sigterms;           /* that it has handled or waited for */
     _Atomic uint16_t foreign_sigterms;   /* those of them that it has not sent itself */
+    _Atomic int32_t sigterm_sender;      /* of the last of those; 0 if it is not known */
     _Atomic uint8_t handles_sigterm;     /* its Python handler has not returned */
     _Atomic uint8_t saves;               /* calls of a framework's save that are under way */
     _Atomic uint8_t save_events;         /* their starts and ends; it wraps round */

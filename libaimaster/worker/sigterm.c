@@ -3,6 +3,7 @@
 #include "interpose.h"
 #include "rank.h"
 
+#include <errno.h>
 #include <signal.h>
 #include <sys/signalfd.h>
 #include <sys/syscall.h>
@@ -12,49 +13,34 @@ INTERPOSE_NEXT(sigaction)
 INTERPOSE_NEXT(signal)
 INTERPOSE_NEXT(__sysv_signal)
 INTERPOSE_NEXT(sigwait)
-INTERPOSE_NEXT(sigwaitinfo)
 INTERPOSE_NEXT(sigtimedwait)
 INTERPOSE_NEXT(signalfd)
 INTERPOSE_NEXT(read)
-INTERPOSE_NEXT(kill)
-INTERPOSE_NEXT(raise)
 
-static _Atomic bool sent_to_self;
-
-static void note_signal(int number)
+static void note_signal(int number, pid_t sender)
 {
     struct page *page = number == SIGTERM ? rank_page_at_end() : NULL;
     if (page) {
         page->sigterms++;
-        page->foreign_sigterms += !atomic_exchange(&sent_to_self, false);
+    }
+    if (page && sender != getpid()) {
+        page->sigterm_sender = sender;
+        page->foreign_sigterms++;
     }
 }
 
-/* Not after vfork, where the flag would be the parent's. */
-static void note_sending_to_self(int number)
+/* `info` is on the stack above us, unless some code that got a trampoline from the kernel itself
+ * calls it with one argument. */
+static void note_handled(int number, const siginfo_t *info)
 {
-    if (number == SIGTERM && rank_page_at_end()) {
-        sent_to_self = true;
-    }
+    enum { STACK_REACH = 64 * 1024 };
+    bool is_real = (uintptr_t)info - (uintptr_t)__builtin_frame_address(0) < STACK_REACH;
+    note_signal(number, is_real ? info->si_pid : 0);
 }
 
-INTERPOSE int kill(pid_t pid, int sig)
-{
-    if (sig == SIGTERM && (pid == 0 || pid == getpid() || pid == -getpgrp())) {
-        note_sending_to_self(sig);
-    }
-    return next_kill()(pid, sig);
-}
-
-INTERPOSE int raise(int sig)
-{
-    note_sending_to_self(sig);
-    return next_raise()(sig);
-}
-
-/* The kernel is given a trampoline in place of each handler, with the same flags and mask. A
- * trampoline stands for one handler for good, so handlers may chain, and threads may race. One that
- * takes only the signal's number ignores the other two arguments. */
+/* The kernel is given a trampoline in place of each handler, with SA_SIGINFO added. A trampoline
+ * stands for one handler for good, so handlers may chain, and threads may race. The odd ones stand
+ * for handlers that had that flag already. The other handlers ignore two of the arguments. */
 typedef void handler_function(int, siginfo_t *, void *);
 
 enum { TRAMPOLINES = 8 };
@@ -64,7 +50,7 @@ static handler_function *_Atomic handlers[TRAMPOLINES];
 #define TRAMPOLINE(N)                                                                              \
     static void trampoline_##N(int number, siginfo_t *info, void *context)                         \
     {                                                                                              \
-        note_signal(number);                                                                       \
+        note_handled(number, info);                                                                \
         handlers[N](number, info, context);                                                        \
     }
 TRAMPOLINE(0)
@@ -87,11 +73,12 @@ static void wrap(struct sigaction *action)
         action->sa_handler == SIG_ERR) {
         return;
     }
-    for (int i = 0; i < TRAMPOLINES; i++) {
+    for (int i = action->sa_flags & SA_SIGINFO ? 1 : 0; i < TRAMPOLINES; i += 2) {
         handler_function *taken = NULL;
         if (atomic_compare_exchange_strong(&handlers[i], &taken, action->sa_sigaction) ||
             taken == action->sa_sigaction) {
             action->sa_sigaction = trampolines[i];
+            action->sa_flags |= SA_SIGINFO;
             return;
         }
     }
@@ -102,6 +89,7 @@ static void unwrap(struct sigaction *action)
     for (int i = 0; i < TRAMPOLINES; i++) {
         if (action->sa_sigaction == trampolines[i]) {
             action->sa_sigaction = handlers[i];
+            action->sa_flags &= i % 2 ? ~0 : ~SA_SIGINFO;
             return;
         }
     }
@@ -122,16 +110,19 @@ INTERPOSE int sigaction(int sig, const struct sigaction *act, struct sigaction *
     return result;
 }
 
+/* libc chooses the flags, so the handler is set first and wrapped afterwards. */
 static sighandler_t set_handler(sighandler_t (*set)(int, sighandler_t), int number,
                                 sighandler_t handler)
 {
-    struct sigaction action = {.sa_handler = handler};
-    if (number == SIGTERM) {
-        wrap(&action);
+    struct sigaction old = {.sa_handler = set(number, handler)};
+    struct sigaction now;
+    if (number == SIGTERM && next_sigaction()(number, NULL, &now) == 0 &&
+        now.sa_handler == handler) {
+        wrap(&now);
+        next_sigaction()(number, &now, NULL);
     }
-    action.sa_handler = set(number, action.sa_handler);
-    unwrap(&action);
-    return action.sa_handler;
+    unwrap(&old);
+    return old.sa_handler;
 }
 
 INTERPOSE sighandler_t signal(int sig, sighandler_t handler)
@@ -145,25 +136,31 @@ INTERPOSE sighandler_t __sysv_signal(int sig, sighandler_t handler)
     return set_handler(next___sysv_signal(), sig, handler);
 }
 
-INTERPOSE int sigwait(const sigset_t *set, int *sig)
+INTERPOSE int sigtimedwait(const sigset_t *set, siginfo_t *info, const struct timespec *timeout)
 {
-    int error = next_sigwait()(set, sig);
-    note_signal(error ? 0 : *sig);
-    return error;
+    siginfo_t own;
+    info = info ? info : &own;
+    int number = next_sigtimedwait()(set, info, timeout);
+    note_signal(number, number > 0 ? info->si_pid : 0);
+    return number;
 }
 
 INTERPOSE int sigwaitinfo(const sigset_t *set, siginfo_t *info)
 {
-    int number = next_sigwaitinfo()(set, info);
-    note_signal(number);
-    return number;
+    return sigtimedwait(set, info, NULL);
 }
 
-INTERPOSE int sigtimedwait(const sigset_t *set, siginfo_t *info, const struct timespec *timeout)
+INTERPOSE int sigwait(const sigset_t *set, int *sig)
 {
-    int number = next_sigtimedwait()(set, info, timeout);
-    note_signal(number);
-    return number;
+    if (!sigismember(set, SIGTERM)) {
+        return next_sigwait()(set, sig);
+    }
+    int number = (int)TEMP_FAILURE_RETRY(sigwaitinfo(set, NULL));
+    if (number < 0) {
+        return errno;
+    }
+    *sig = number;
+    return 0;
 }
 
 static SET_AT_LOAD _Atomic int sigterm_fd = -1;
@@ -185,7 +182,7 @@ static ssize_t read_signals(int fd, void *buffer, size_t capacity)
     for (ssize_t at = 0; at < size && size % sizeof info == 0; at += sizeof info) {
         __builtin_memcpy(&info, (char *)buffer + at, sizeof info);
         if (info.ssi_errno == 0 && info.ssi_code == SI_USER && info.ssi_pid > 0) {
-            note_signal((int)info.ssi_signo);
+            note_signal((int)info.ssi_signo, (pid_t)info.ssi_pid);
         }
     }
     return size;

@@ -33,6 +33,9 @@ Test(url, passwords_and_tokens)
     expect_masked("mongodb://bob:|12345|@a.invalid:1,b.invalid:2/x");
     expect_masked("postgresql://bob:|2024#a|@db/runs and mysql://bob:|1234/a|@db/runs");
     expect_masked("<postgresql://bob:|a<b>c|@db/runs>");
+    expect_masked("postgresql://bob:|a@x.y#b|@db/runs and mysql://r:|a@b.c/d|@db/x");
+    expect_masked("https://bob:|2024/a|@h.invalid/x and https://bob:|12345?a|@h.invalid/x");
+    expect_masked("amqp://u:|p\"a|@h/ and [\"http://h:80\",\"bob@mail.invalid\"]");
     expect_masked("git+https://|ghp_abc|@github.invalid/org/repo@main");
     expect_masked("https://|0123456789abcdef0123:x-oauth-basic|@git.invalid");
     expect_masked("s3://|AKIA0123456789ABCDEF:ab/cd+ef|@bucket/key");

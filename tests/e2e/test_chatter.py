@@ -44,6 +44,10 @@ CHATTER = {
         "threading.Thread(target=talk, daemon=True).start(); train_a_while();"
         "os.system('until [ -e never ]; do sleep 0.1; done')"
     ),
+    "a thread that runs programs": (
+        "run = lambda line: os.system(f'echo {line}; sleep 0.3');"
+        "threading.Thread(target=talk, args=[3600, run], daemon=True).start(); train_a_while()"
+    ),
     "a new loader worker": "train_a_while(); os.fork() or loader_worker()",
 }
 
@@ -52,6 +56,8 @@ WORK = {
     "a new thread": f"t = threading.Thread(target=talk, args=[{LONG_S}]); t.start(); t.join()",
     "an old pool": f"pool.submit(talk, {LONG_S}).result()",
     "a new program": "subprocess.run(COUNT, shell=True)",
+    "a count of failures": "subprocess.run(COUNT.replace('$i', '$i/99, 0 failed'), shell=True)",
+    "an error rate": "subprocess.run(COUNT.replace('shard', 'word error rate'), shell=True)",
     "short programs": f"[os.system(f'echo {{n}}; sleep 0.1') for n in range({10 * LONG_S})]",
 }
 
@@ -100,7 +106,9 @@ def test_nor_does_it_hide_a_training_thread_that_spins(sandbox, line):
     assert (job.wait(), job.actions()) == (124, ["fail_job"])
 
 
-@pytest.mark.parametrize("line", ["Validation {tick}/9999", "\x1b[32meval\x1b[0m {tick / 5:.1f}%"])
+@pytest.mark.parametrize(
+    "line", ["Epoch 3/10 Validation {tick}/9999", "\x1b[32meval\x1b[0m {tick / 5:.1f}%"]
+)
 def test_work_that_computes_while_a_display_thread_shows_its_progress_is_spared(sandbox, line):
     job = sandbox.run(HANGS, trainer(sandbox, spinning(line, LONG_S)))
     assert (job.wait(), job.incidents) == (0, [])

@@ -1,5 +1,7 @@
 """A launcher inside the job does not get to cut a save when one of its ranks fails."""
 
+import signal
+
 import pytest
 
 from e2e.scenario import messages, trainer
@@ -32,10 +34,10 @@ hang()
 """
 
 
-def run(sandbox, flags, failure, seconds):
+def run(sandbox, flags, failure, seconds, wrapper=()):
     rank = trainer(sandbox, RANK.format(failure=failure, seconds=seconds))
     launcher = [rank[0], "-c", "from worker import *" + LAUNCHER]
-    job = sandbox.run(f"--framework=none {flags}", launcher + rank)
+    job = sandbox.run(f"--framework=none {flags}", [*wrapper, *launcher, *rank])
     job.wait_for(lambda: "Running" not in job.ranks("state").get(1, "Running"), "rank 1's end")
     sandbox.touch("look")
     assert job.wait() != 0
@@ -52,3 +54,21 @@ def test_a_survivor_finishes_its_save(sandbox, failure):
 def test_a_save_that_outlasts_the_grace_is_named(sandbox):
     job = run(sandbox, "--grace-period=1", "crash()", seconds=3600)
     assert f"may be incomplete: {sandbox.path}/weights" in messages(job)
+
+
+def test_a_parent_with_job_control_does_not_see_the_launcher_stop(sandbox):
+    wrapper = ["bash", "-c", 'set -m; "$0" "$@"; echo "status $?"; exit 1']
+    job = run(sandbox, "", "crash()", seconds=1, wrapper=wrapper)
+    assert (sandbox.path / "saved").exists()
+    assert "status 1\n" in job.stdout
+
+
+def test_a_script_whose_ranks_die_of_our_signal_finishes_its_trap(sandbox):
+    script = """trap 'sleep 0.5; touch trapped; exit' TERM
+        RANK=0 "$0" "$@" & RANK=1 "$0" "$@" & wait"""
+    command = ["bash", "-c", script, *trainer(sandbox, "train_until('never')")]
+    job = sandbox.run("--framework=none --grace-period=1h", command)
+    job.wait_steps(ranks=2)
+    job.signal(signal.SIGTERM)
+    assert job.wait() == 143
+    assert (sandbox.path / "trapped").exists()

@@ -122,17 +122,18 @@ def test_a_node_with_another_learning_rate_is_refused(sandbox):
     assert "differs in the variable LR;" in messages(stale)
 
 
-def test_a_node_that_came_early_and_differs_gives_way_to_a_newer_one(sandbox):
+@pytest.mark.parametrize(("name", "column"), [("DATASET", 1), ("MODEL_SIZE", 2)])
+def test_a_node_that_came_early_and_differs_gives_way_to_a_newer_one(sandbox, name, column):
     launch = Launch(sandbox)
     stale = launch.node(1, run_dir="stale")
     stale.wait_output("waiting for the coordinator")
-    first = launch.node(0, {"DATASET": "second"})
+    first = launch.node(0, {name: "second"})
     first.wait_for(lambda: first.report.get("nodes"), "its coordinator")
-    second = launch.node(1, {"DATASET": "second"})
+    second = launch.node(1, {name: "second"})
     assert stale.wait() == 2
-    assert "the variable DATASET" in messages(stale)
+    assert f"the variable {name}" in messages(stale)
     launch.finish(first, second)
-    assert [line.split()[1] for line in launch.ran()] == ["second"] * 2
+    assert [line.split()[column] for line in launch.ran()] == ["second"] * 2
 
 
 def machine(number):
@@ -147,7 +148,8 @@ def test_nodes_of_one_launch_may_differ_come_early_and_be_replaced(sandbox):
     second.wait_output("waiting for the coordinator")
     first = launch.node(0, {**machine(0), **login})
     launch.wait_ran(first, 2)
-    assert "differs from it in the working directory, the variable DATASET;" in messages(first)
+    causes = "the working directory, the variable DATASET, the variable VENDOR_SLOT"
+    assert f"differs from it in {causes};" in messages(first)
 
     kill(first)
     for rank in (0, 1):  # as on a shared disk

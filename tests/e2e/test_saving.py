@@ -48,6 +48,12 @@ SAVES = {
         each = "head -c 100000 /dev/zero > shard-$i; sleep 0.1; echo $$ > saving.worker-0.0"
         os.system(f"for i in $(seq {10 * SLOW_S}); do {{each}}; done")
     """,
+    "large files, with pauses": """
+        for shard in range(2):
+            Path(f"shard-{shard}").write_bytes(bytes(1_000_000))
+            mark("saving")
+            time.sleep(1.6)
+    """,
     "a child": f"""
         loop = "for i in $(seq {10 * SLOW_S}); do echo $i >&3; sleep 0.1; done"
         os.system(f"exec 3> weights; echo $$ > saving.worker-0.0; {{loop}}")
@@ -129,6 +135,15 @@ def test_a_survivor_finishes_its_upload(sandbox, storage):
     job = sandbox.run(f"-n 2 {RETRY}", saver(sandbox, upload(address, SLOW_S)))
     assert job.wait() == 0
     assert received == [SLOW_S * 50 * 100_000]
+
+
+def test_also_on_an_old_connection_that_is_slow_to_answer(sandbox, storage):
+    address, received = storage
+    before = f"import socket; link = NAME == 'worker-0' and socket.create_connection({address})"
+    save = "for _ in range(2): link.sendall(bytes(2_000_000)); mark('saving'); time.sleep(1.6)"
+    assert sandbox.run(f"-n 2 {RETRY}", saver(sandbox, save, before)).wait() == 0
+    assert (sandbox.path / "saved.worker-0.0").exists()
+    assert received == [4_000_000]
 
 
 def test_an_upload_is_no_hang(sandbox, storage):

@@ -94,7 +94,14 @@ def test_but_not_one_that_has_trained_on_for_the_whole_grace(sandbox):
     assert (job.wait(), job.incidents) == (0, [])
 
 
-@pytest.mark.parametrize("send", ["os.kill(os.getpid(), 15)", "signal.raise_signal(15)"])
+@pytest.mark.parametrize(
+    "send",
+    [
+        "os.kill(os.getpid(), 15)",
+        "os.killpg(0, 15)",
+        "import _thread; signal.pthread_kill(_thread.get_ident(), 15)",
+    ],
+)
 def test_nor_one_that_has_told_itself_to_stop(sandbox, send):
     code = f"signal.signal(signal.SIGTERM, lambda *_: sys.exit(0)); train(); {send}; hang()"
     job = sandbox.run("--enable-job-restart", trainer(sandbox, code))
@@ -236,7 +243,48 @@ def test_the_end_of_a_time_budget_is_no_preemption(sandbox):
     assert (job.wait(), job.incidents) == (0, [])
 
 
-def test_and_under_preload_only(sandbox):
+def test_but_anothers_sigterm_under_such_a_budget_is_one(sandbox):
+    code = "signal.signal(signal.SIGTERM, lambda *_: sys.exit(0)); train_until('never')"
+    job = sandbox.run("", ["timeout", "1h", *trainer(sandbox, code)])
+    job.wait_steps(ranks=1)
+    os.kill(job.ranks("pid")[0], signal.SIGTERM)
+    assert (job.wait(), job.incidents[0]["category"]) == (143, "preempted")
+
+
+@pytest.mark.parametrize("dies", ["first", "second"])
+def test_either_of_two_trainers_side_by_side_is_missed_when_it_dies(sandbox, dies):
+    code = f"""
+        name = sys.argv[1]
+        name == "second" and wait("first")
+        for _ in ticks(0.3):
+            train()
+        Path(name).touch()
+        wait("second")
+        name == "{dies}" and crash()
+    """
+    script = shell('"$0" "$@" first & "$0" "$@" second & wait')
+    assert sandbox.run("", script + trainer(sandbox, code)).wait() == 137
+
+
+@pytest.mark.parametrize(("then", "status"), [("", 137), ("&& break", 0)])
+def test_the_next_of_a_sweep_is_no_successor_but_a_retry_is(sandbox, then, status):
+    code = "train(); time.sleep(0.3); sys.argv[1] == '1' and crash()"
+    script = shell(f'for n in 1 2; do "$0" "$@" $n {then}; done')
+    assert sandbox.run("", script + trainer(sandbox, code)).wait() == status
+
+
+@pytest.mark.parametrize(
+    ("code", "status"),
+    [
+        ("import missing", 1),
+        ("import threading; threading.Thread(target=lambda: 1 / 0).start()", 0),
+    ],
+)
+def test_a_trainer_that_dies_behind_a_pipe_before_its_first_step_has_failed(sandbox, code, status):
+    assert sandbox.run("", PIPELINE + sandbox.script(code)).wait() == status
+
+
+def test_a_crash_in_teardown_is_a_success_under_preload_only(sandbox):
     job = sandbox.coordinator()
     code = f"{NO_CORE}{TEARDOWNS['in exit']}train()"
     sandbox.spawn(trainer(sandbox, code), preload(job.address))

@@ -17,9 +17,9 @@ def test_it_learns_warns_and_remembers_across_a_restart(sandbox):
             wait("seen")
             time.sleep(2)
             train(30)
-        else:
-            train()  # too few steps to learn from
-        hang()
+            hang()
+        train()  # too few steps to learn from
+        signal.pause()  # in another place, or this hang would get longer
     """
     job = sandbox.run(f"{AUTO} --max-num-of-job-restart=1", trainer(sandbox, code))
     job.wait_steps(ranks=1)

@@ -113,8 +113,9 @@ def test_what_gloos_threads_had_sent_is_no_save_once_they_have_ended(sandbox, py
     assert "was killed while" not in job.stderr
 
 
-def test_a_pools_worker_that_is_killed_after_its_work_is_no_fault(sandbox, pytorch):
-    job = sandbox.run("", sandbox.script(POOL, pytorch))
+@pytest.mark.parametrize("handler", ["", "signal.signal(15, lambda *_: sys.exit(0))"])
+def test_a_pools_worker_that_is_killed_after_its_work_is_no_fault(sandbox, pytorch, handler):
+    job = sandbox.run("", sandbox.script(f"import signal, sys; {handler}{POOL}", pytorch))
     assert (job.wait(), job.incidents, job.ranks("step")) == (0, [], {0: 2})
 
 

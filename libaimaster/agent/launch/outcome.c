@@ -1,10 +1,12 @@
 #include "agent/launch/outcome.h"
 
+#include <fnmatch.h>
 #include <signal.h>
 #include <string.h>
 
 #include "agent/launch/shell.h"
 #include "agent/stop/targets.h"
+#include "base/text.h"
 
 /* A rank that trains on for this many steps after SIGTERM, and past the grace, has ignored it. */
 #define IGNORED_STEPS 20
@@ -12,12 +14,23 @@
 /* If more lines than this follow the start of a traceback, the script has recovered from it. */
 #define TRACEBACK_LINES 200
 
+/* timeout(1) ends a time budget that the user has set, and a pool ends its workers when their work
+ * is done. A rank that passes a signal on has been counted itself. */
+static bool is_preemption(const struct attached *attached)
+{
+    pid_t sender = attached->page->sigterm_sender;
+    const struct attached *peer;
+    DL_SEARCH_SCALAR(attached->attempt->attached, peer, process.pid, sender);
+    bool from_parent = sender == attached->process.parent;
+    return !attached->attempt->stopping && !peer &&
+           !(from_parent && (attached->under_timeout || attached->page->disposable));
+}
+
 void outcome_note_sigterm(struct attached *attached)
 {
     struct agent *agent = attached->attempt->agent;
     uint32_t sigterms = attached->page->foreign_sigterms;
-    if (sigterms != attached->sigterms && !attached->attempt->stopping &&
-        !attached->under_timeout) {
+    if (sigterms != attached->sigterms && is_preemption(attached)) {
         attached->preempted = true;
         attached->sigterm_ms = agent_now(agent);
         attached->sigterm_steps = attached->page->steps;
@@ -45,11 +58,12 @@ static bool was_dismissed(const struct attached *attached)
     const struct attached *other;
     DL_FOREACH (attached->attempt->attached, other) {
         outlived_another |= attached->program && other->program && other->ended &&
-                            strcmp(attached->program, other->program) != 0 &&
+                            attached->arguments_hash != other->arguments_hash &&
                             attached_exit_code(other) == 0 && other->ended_ms <= attached->ended_ms;
     }
     return attached_exit_code(attached) < 0 && !attached_has_error(attached) &&
-           (attached->page->disposable || outlived_another);
+           (attached->page->disposable ||
+            (outlived_another && shell_uses_kill(attached->attempt->script)));
 }
 
 /* A failed rank that its launcher has replaced is no longer in the list. */
@@ -58,7 +72,8 @@ static const struct attached *find_failed_rank(const struct attempt *attempt)
     const struct attached *attached;
     DL_FOREACH (attempt->attached, attached) {
         bool first = attached->process.pid == attempt->pid;
-        if (attached->ended && !attached->helper && attached_exit_code(attached) != 0 &&
+        bool trains = !attached->helper || (attached->sibling && attached->steps > 0);
+        if (attached->ended && trains && attached_exit_code(attached) != 0 &&
             !was_dismissed(attached) && (!first || attached->preempted)) {
             return attached;
         }
@@ -106,6 +121,44 @@ static bool has_failed_only_in_teardown(const struct attempt *attempt)
     return crashed->process.pid == attempt->pid || attempt->under_launcher;
 }
 
+/* Where the last traceback since the last step begins, and how many lines follow. */
+static const char *find_traceback(const char *tail, size_t size, size_t *lines)
+{
+    static const char heading[] = "Traceback (most recent call last):";
+    const char *last = NULL;
+    for (const char *at = tail;
+         (at = memmem(at, size - (size_t)(at - tail), heading, strlen(heading))); at++) {
+        last = at;
+    }
+    *lines = 0;
+    for (const char *at = last; at && at < tail + size; at++) {
+        *lines += *at == '\n';
+    }
+    return last;
+}
+
+/* As with `python train.py | tee log` and a missing module. Python also prints tracebacks that end
+ * nothing, of threads and of destructors. */
+static bool has_raised_before_attaching(const struct attempt *attempt)
+{
+    if (attempt->attached || !attempt->output) {
+        return false;
+    }
+    size_t size;
+    size_t lines;
+    const char *tail = output_tail(attempt->output, 0, &size);
+    const char *traceback = find_traceback(tail, size, &lines);
+    if (!traceback || lines > TRACEBACK_LINES ||
+        memmem(tail, size, "Exception ignored", strlen("Exception ignored")) ||
+        memmem(tail, size, "Exception in thread", strlen("Exception in thread"))) {
+        return false;
+    }
+    char *line = output_last_line(attempt->output);
+    bool is_last = fnmatch("*([A-Za-z_.])@(Error|Exception)?(:*)", line, FNM_EXTMATCH) == 0;
+    free(line);
+    return is_last && shell_command_has_pipeline(attempt->agent->config->command);
+}
+
 int outcome_exit_code(const struct attempt *attempt)
 {
     if (attempt->stopping) {
@@ -115,24 +168,18 @@ int outcome_exit_code(const struct attempt *attempt)
         return has_failed_only_in_teardown(attempt) ? 0 : attempt->status;
     }
     const struct attached *failed = find_failed_rank(attempt);
-    return failed ? failure_code(failed) : attempt->abandoned.exit_code;
+    return failed                                 ? failure_code(failed)
+           : has_raised_before_attaching(attempt) ? 1
+                                                  : attempt->abandoned.exit_code;
 }
 
 /* A script that catches everything, prints the traceback and returns. */
 static void warn_of_traceback(struct attempt *attempt)
 {
-    static const char heading[] = "Traceback (most recent call last):";
     size_t size;
+    size_t lines;
     const char *tail = output_tail(attempt->output, attempt->progress.step_position, &size);
-    const char *last = NULL;
-    for (const char *at = tail;
-         (at = memmem(at, size - (size_t)(at - tail), heading, strlen(heading))); at++) {
-        last = at;
-    }
-    size_t lines = 0;
-    for (const char *at = last; at && at < tail + size; at++) {
-        lines += *at == '\n';
-    }
+    const char *last = find_traceback(tail, size, &lines);
     struct diagnosis diagnosis = {0};
     if (last && lines <= TRACEBACK_LINES) {
         diagnose(&(struct death){.output = tail, .output_size = size, .exit_code = 1}, &diagnosis);
@@ -164,6 +211,17 @@ void outcome_explain(struct attempt *attempt)
     }
 }
 
+static uint64_t hash_arguments(pid_t pid)
+{
+    struct arguments arguments = proc_arguments(pid);
+    uint64_t hash = TEXT_HASH_START;
+    ARRAY_EACH (argument, arguments) {
+        hash = text_hash(hash, *argument, strlen(*argument) + 1);
+    }
+    arguments_free(&arguments);
+    return hash;
+}
+
 /* A new string. */
 static char *name_program(pid_t pid)
 {
@@ -190,8 +248,20 @@ void outcome_note_attach(struct attached *attached)
         attempt->under_launcher = targets_is_launcher(&above);
     }
     attached->program = attempt->script ? name_program(attached->process.pid) : NULL;
+    attached->arguments_hash = attempt->script ? hash_arguments(attached->process.pid) : 0;
     attached->under_timeout =
         proc_read(attached->process.parent, &above) && strcmp(above.name, "timeout") == 0;
+}
+
+/* With other arguments it is the next of a sweep, unless the script looks at exit statuses. */
+static bool is_run_again(const struct attempt *attempt, pid_t pid, const char *program,
+                         uint64_t arguments_hash)
+{
+    char *name = name_program(pid);
+    bool again = strcmp(name, program) == 0 &&
+                 (hash_arguments(pid) == arguments_hash || shell_may_retry(attempt->script));
+    free(name);
+    return again;
 }
 
 /* A failed rank is excused only by a new run of the same program, and not by another program, such
@@ -199,19 +269,18 @@ void outcome_note_attach(struct attached *attached)
 void outcome_note_successor(struct attempt *attempt, pid_t pid)
 {
     const struct attached *failed = find_failed_rank(attempt);
-    if (!attempt->script || (!failed && !attempt->abandoned.program)) {
-        return;
-    }
-    char *program = name_program(pid);
-    if (attempt->abandoned.program && strcmp(attempt->abandoned.program, program) == 0) {
-        free(attempt->abandoned.program);
-        memset(&attempt->abandoned, 0, sizeof attempt->abandoned);
-    } else if (!attempt->abandoned.program && failed->program &&
-               strcmp(failed->program, program) != 0 &&
+    struct abandoned_rank *abandoned = &attempt->abandoned;
+    if (abandoned->program) {
+        if (is_run_again(attempt, pid, abandoned->program, abandoned->arguments_hash)) {
+            free(abandoned->program);
+            *abandoned = (struct abandoned_rank){0};
+        }
+    } else if (failed && failed->program &&
+               !is_run_again(attempt, pid, failed->program, failed->arguments_hash) &&
                !shell_has_fallback_for(attempt->script, failed->program)) {
-        attempt->abandoned.program = alloc_copy(failed->program);
-        attempt->abandoned.rank = failed->identity.rank;
-        attempt->abandoned.exit_code = failure_code(failed);
+        *abandoned = (struct abandoned_rank){.program = alloc_copy(failed->program),
+                                             .arguments_hash = failed->arguments_hash,
+                                             .rank = failed->identity.rank,
+                                             .exit_code = failure_code(failed)};
     }
-    free(program);
 }

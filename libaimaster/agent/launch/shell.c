@@ -1,9 +1,13 @@
 #include "agent/launch/shell.h"
 
+#include <fcntl.h>
 #include <fnmatch.h>
 #include <regex.h>
 #include <signal.h>
 #include <string.h>
+#include <unistd.h>
+
+#define SCRIPT_START_SIZE (64 * 1024)
 
 static bool matches(const char *script, const char *pattern)
 {
@@ -61,10 +65,40 @@ bool shell_traps(const struct process *shell, int signal)
     return traps;
 }
 
+bool shell_uses_kill(const char *script)
+{
+    return matches(script, "^[^#]*\\<(p?kill|killall)\\>");
+}
+
+bool shell_may_retry(const char *script)
+{
+    return matches(script, "^[^#]*(\\<(break|until|PIPESTATUS)\\>|\\<(while|if) +!|\\|\\||\\$\\?|"
+                           "&& *(exit|return)|\\<if +python)");
+}
+
+bool shell_command_has_pipeline(char *const *command)
+{
+    if (fnmatch("@(*.sh|@(|ba|da|z|k)sh)", basename(command[0]), FNM_EXTMATCH) != 0) {
+        return false;
+    }
+    static const char pipeline[] = "^[^#]*[^|#]\\|&? *[^|]";
+    bool found = false;
+    for (char *const *word = command; *word && !found; word++) {
+        char start[SCRIPT_START_SIZE] = "";
+        int fd =
+            fnmatch("*.sh", *word, 0) == 0 ? open(*word, O_RDONLY | O_NONBLOCK | O_CLOEXEC) : -1;
+        found = matches(fd >= 0 && read(fd, start, sizeof start - 1) > 0 ? start : *word, pipeline);
+        if (fd >= 0) {
+            close(fd);
+        }
+    }
+    return found;
+}
+
 bool shell_sends_signals(pid_t shell)
 {
     char *script = shell_script(shell);
-    bool sends = script && matches(script, "^[^#]*\\<p?kill\\>");
+    bool sends = script && shell_uses_kill(script);
     free(script);
     return sends;
 }

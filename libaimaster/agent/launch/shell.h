@@ -11,6 +11,13 @@ bool shell_traps(const struct process *shell, int signal);
 
 /* Whether its script uses `kill`, as one does that passes a signal on. */
 bool shell_sends_signals(pid_t shell);
+bool shell_uses_kill(const char *script);
+
+/* Whether it may run a command again because that has failed. */
+bool shell_may_retry(const char *script);
+
+/* Whether the command is a shell's script with a pipeline in it. For when that shell has exited. */
+bool shell_command_has_pipeline(char *const *command);
 
 /* Whether the program's command goes on with `||`. */
 bool shell_has_fallback_for(const char *script, const char *program);

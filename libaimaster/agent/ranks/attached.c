@@ -24,7 +24,10 @@ struct attached *attached_new(struct attempt *attempt, const struct identity *id
     const struct attached *other;
     DL_FOREACH (attempt->attached, other) {
         bool same = other->identity.rank == identity->rank || attempt->origin == ORIGIN_EXTERNAL;
-        attached->helper |= same && !other->ended && !other->helper;
+        if (same && !other->ended && !other->helper) {
+            attached->helper = true;
+            attached->sibling = !proc_descends_from(pid, other->process.pid);
+        }
     }
     DL_APPEND(attempt->attached, attached);
     attempt->gone &= attempt->origin == ORIGIN_OWN;

@@ -24,7 +24,8 @@ struct attached {
     int pidfd;     /* -1 if it has ended, or the kernel has none */
     int stderr_fd; /* an external rank's standard error; else -1 */
     struct event *death;
-    bool helper; /* another process has its rank, as a loader worker's parent does */
+    bool helper;  /* another process has its rank, as a loader worker's parent does */
+    bool sibling; /* a helper that the other process has not started, such as a second trainer */
     bool ended;
     uint64_t attached_ms;
     uint64_t ended_ms;
@@ -46,7 +47,8 @@ struct attached {
     uint64_t cpu_ms;
 
     /* For outcome.c. */
-    char *program;  /* as a script would name it; NULL unless a script runs it */
+    char *program; /* as a script would name it; NULL unless a script runs it */
+    uint64_t arguments_hash;
     bool preempted; /* it has handled a SIGTERM that was not ours */
     uint32_t sigterms;
     uint64_t sigterm_ms;

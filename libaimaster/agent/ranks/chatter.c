@@ -77,19 +77,21 @@ struct write_tally {
 };
 
 /* A thread or child that has written nothing and waits for input, when it is first seen, is a
- * pool's worker. A monitor sleeps instead. */
-static void count_task(struct write_tally *count, pid_t pid, const struct process *task,
-                       uint64_t written, bool is_new)
+ * pool's worker. A monitor sleeps instead. Returns whether the task works for the training thread.
+ */
+static bool count_task(struct write_tally *count, pid_t pid, const struct process *task,
+                       uint64_t written, bool is_new, bool may_help)
 {
     const struct writer_count *known = find_count(count->old, task->pid);
     struct writer_count before = known ? *known : (struct writer_count){0};
     bool pooled = known ? known->pooled : written == 0 && proc_waits_for_input(pid, task->pid);
     ARRAY_PUSH(count->fresh->writers,
                (struct writer_count){task->pid, written, task->cpu_ms, pooled});
-    bool helps = is_new || pooled ||
-                 is_computing(growth(before.cpu_ms, task->cpu_ms),
-                              count->fresh->counted_ms - count->old->counted_ms);
+    bool helps = may_help && (is_new || pooled ||
+                              is_computing(growth(before.cpu_ms, task->cpu_ms),
+                                           count->fresh->counted_ms - count->old->counted_ms));
     *(helps ? &count->wrote.helper : &count->wrote.other) |= written > before.written;
+    return helps;
 }
 
 /* A thread that waits for its peers or its GPU only spins. */
@@ -117,27 +119,40 @@ static void count_rank(struct write_tally *count, const struct attached *attache
     pid_t pid = attached->process.pid;
     pid_t trainer = attached->page->training_thread;
     struct processes threads = proc_threads(pid);
+    struct processes of_monitors = {0}; /* programs such as nvidia-smi */
     count->wrote.trainer |= !proc_find(&threads, trainer);
     ARRAY_EACH (thread, threads) {
         if (thread->pid == trainer) {
             count_trainer(count, attached, thread);
-        } else {
-            count_task(count, pid, thread, proc_thread_written(pid, thread->pid),
-                       thread->start >= old->last_step_start &&
-                           thread->start > old->first_step_start);
+        } else if (!count_task(count, pid, thread, proc_thread_written(pid, thread->pid),
+                               thread->start >= old->last_step_start &&
+                                   thread->start > old->first_step_start,
+                               true)) {
+            proc_add_children_of_thread(scan, pid, thread->pid, &of_monitors);
         }
     }
     free(threads.items);
     bool waits_for_child = proc_waits_for_child(pid, trainer);
     struct processes children = proc_tree(scan, pid);
     ARRAY_EACH (child, children) {
+        if (proc_find(&of_monitors, child->parent)) {
+            ARRAY_PUSH(of_monitors, *child);
+        }
+        bool may_help = !proc_find(&of_monitors, child->pid);
         if (strcmp(child->name, LOADER_WORKER_NAME) != 0) {
-            count->wrote.runs_programs |= waits_for_child && !find_count(old, child->pid);
+            count->wrote.runs_programs |=
+                may_help && waits_for_child && !find_count(old, child->pid);
             count_task(count, child->pid, child, proc_written(child->pid),
-                       child->start >= old->last_step_start);
+                       child->start >= old->last_step_start, may_help);
         }
     }
     free(children.items);
+    free(of_monitors.items);
+}
+
+static bool holds(const char *line, const char *pattern)
+{
+    return fnmatch(pattern, line, FNM_EXTMATCH | FNM_CASEFOLD) == 0;
 }
 
 static bool shows_progress(const char *line, struct recent_writers wrote,
@@ -146,14 +161,16 @@ static bool shows_progress(const char *line, struct recent_writers wrote,
     if (wrote.trainer) {
         return true;
     }
-    if (fnmatch("*@(retry|retrie|fail|error|timed out|exception)*", line,
-                FNM_EXTMATCH | FNM_CASEFOLD) == 0) {
+    bool advanced = progress_bar_has_advanced(bars, line);
+    bool retries = holds(line, "*@(retry|retries|retried|attempt|timed out)*");
+    bool fails = holds(line, "*@(fail|error|exception)*") && !holds(line, "*error?rate*");
+    if (retries || (fails && !advanced)) {
         return false;
     }
     /* When the trainer runs one short program after another, the one that printed may have exited
      * already. */
     return wrote.helper || (wrote.runs_programs && !wrote.other) ||
-           (wrote.trainer_computes && progress_bar_has_advanced(bars, line));
+           (wrote.trainer_computes && advanced);
 }
 
 void chatter_judge(struct attempt *attempt, const struct processes *scan)

@@ -10,7 +10,7 @@
 /* The furthest that each bar has come. Starts zeroed. */
 struct progress_bars {
     struct progress_bar {
-        uint64_t wording; /* a hash of its total and its letters */
+        uint64_t wording; /* a hash of its total, and of the letters before it */
         uint64_t done;
     } seen[PROGRESS_BARS];
     size_t next;

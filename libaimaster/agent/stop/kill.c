@@ -46,7 +46,8 @@ void kill_warn_of_cut_saves(struct attempt *attempt, const char *fate, bool savi
     struct agent *agent = attempt->agent;
     uint64_t now_ms = agent_now(agent);
     uint64_t began_ms = attempt->stopping ? attempt->stop.began_ms : attempt->hold.began_ms;
-    char *writes = transfers_under_way(&attempt->transfers, now_ms);
+    char *writes =
+        transfers_under_way(&attempt->transfers, saving ? SAVE_STALL_MS : SAVE_GAP_MS, now_ms);
     if (writes) {
         agent_warn(agent, alloc_printf(
                               "%s %s while it was still writing%s; these may be incomplete: %s",

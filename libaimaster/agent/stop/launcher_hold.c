@@ -1,13 +1,14 @@
 #include "agent/stop/launcher_hold.h"
 
 #include <signal.h>
+#include <sys/ptrace.h>
 
 #include "agent/ranks/attached.h"
 #include "agent/stop/kill.h"
 #include "agent/stop/targets.h"
 
 /* The nearest process below the keeper that both descend from. Its pid is 0 if there is none, or
- * if that is one of the two: a rank that has started the others cannot be stopped. */
+ * if that is one of the two: a rank that has started the others cannot be held. */
 static struct process common_ancestor(const struct attempt *attempt, pid_t one, pid_t other)
 {
     struct process above = {.parent = one};
@@ -20,7 +21,7 @@ static struct process common_ancestor(const struct attempt *attempt, pid_t one, 
     return (struct process){0};
 }
 
-/* Only a launcher below a keeper is ever stopped, since the keeper kills it if the agent dies. */
+/* Only below a keeper: Yama lets a process trace its descendants alone. */
 void launcher_hold_note_attach(struct attached *attached)
 {
     struct attempt *attempt = attached->attempt;
@@ -45,18 +46,22 @@ static bool is_rank(const struct attempt *attempt, pid_t pid)
     return attached != NULL;
 }
 
-/* A launcher may be as quick as we are, so it is stopped before we look for a save. */
+/* A launcher may be as quick as we are, so it is held before we look for a save. */
 void launcher_hold_begin(struct attached *attached)
 {
     struct attempt *attempt = attached->attempt;
     struct launcher_hold *hold = &attempt->hold;
     bool failed = attached->ended ? attached_exit_code(attached) != 0 || !attached->page->exited
                                   : attached_has_error(attached);
-    if (!attached->launcher.pid || !failed || hold->launcher.pid ||
-        is_rank(attempt, attached->launcher.pid)) {
+    const struct process *launcher = &attached->launcher;
+    /* A script or a driver that we have signalled is to run its trap or its handler. */
+    bool signalled = attempt->stopping && attempt->stop.phase != STOP_HOLDING;
+    if (!launcher->pid || !failed || hold->launcher.pid || is_rank(attempt, launcher->pid) ||
+        (signalled && !targets_is_launcher(launcher)) || !proc_is_alive(launcher) ||
+        ptrace(PTRACE_SEIZE, launcher->pid, NULL, NULL) != 0) {
         return;
     }
-    proc_signal(&attached->launcher, SIGSTOP);
+    ptrace(PTRACE_INTERRUPT, launcher->pid, NULL, NULL);
     hold->launcher = attached->launcher;
     uint64_t steps = progress_total_steps(attempt);
     if (!hold->began_ms || steps != hold->steps) { /* else it follows from the same fault */
@@ -64,6 +69,19 @@ void launcher_hold_begin(struct attached *attached)
         hold->steps = steps;
     }
     event_active(attempt->agent->stop_timer, EV_TIMEOUT, 0);
+}
+
+/* False if it has yet to stop, which it must before it can be released. If it has stopped for a
+ * signal rather than for us, it gets that signal. */
+static bool release(const struct process *launcher)
+{
+    siginfo_t stop;
+    if (ptrace(PTRACE_GETSIGINFO, launcher->pid, NULL, &stop) != 0) {
+        return !proc_is_alive(launcher);
+    }
+    long signal = stop.si_code >> 8 == PTRACE_EVENT_STOP ? 0 : stop.si_signo;
+    ptrace(PTRACE_DETACH, launcher->pid, NULL, signal);
+    return true;
 }
 
 void launcher_hold_review(struct attempt *attempt)
@@ -75,15 +93,11 @@ void launcher_hold_review(struct attempt *attempt)
     uint64_t held_ms = agent_now(attempt->agent) - hold->began_ms;
     bool saving = saving_is_under_way(attempt, hold->steps) ||
                   (held_ms < SAVE_GAP_MS && saving_may_follow(attempt));
-    if (saving && held_ms < attempt->agent->rules.grace_ms) {
+    if ((saving && held_ms < attempt->agent->rules.grace_ms) || !release(&hold->launcher)) {
         return;
     }
+    hold->launcher.pid = 0;
     if (saving && !attempt->stopping) {
         kill_warn_of_cut_saves(attempt, "was left to its launcher", true);
     }
-    /* A stop keeps wrappers from their next line, and continues them itself. */
-    if (!attempt->stopping || targets_is_launcher(&hold->launcher)) {
-        proc_signal(&hold->launcher, SIGCONT);
-    }
-    hold->launcher.pid = 0;
 }

@@ -60,6 +60,7 @@ void saving_sample(struct attempt *attempt)
     uint64_t printed = output - saving->printed;
     uint64_t steps = progress_total_steps(attempt);
     saving->wrote_ms = steps == saving->steps ? saving->wrote_ms : 0;
+    saving->burst_ms = steps == saving->steps ? saving->burst_ms : 0;
     struct attached *attached;
     DL_FOREACH (attempt->attached, attached) {
         if (attached->ended) {
@@ -69,6 +70,9 @@ void saving_sample(struct attempt *attempt)
         if (written.training >= printed + LEAST_SAVE) {
             saving->wrote_ms = now_ms;
             attached->wrote_at_exit_ms = attached->ending_seen ? now_ms : 0;
+        }
+        if (MAX(written.training, written.others) >= printed + LEAST_BACKGROUND_SAVE) {
+            saving->burst_ms = now_ms;
         }
         /* An asynchronous save has a gap between its call and its thread, so each start or end of a
          * save counts as a write. */
@@ -167,6 +171,29 @@ static bool is_recent(uint64_t time_ms, uint64_t now_ms, uint64_t within_ms)
     return time_ms && now_ms - time_ms < within_ms;
 }
 
+static bool waits_for_ever(pid_t pid)
+{
+    struct processes threads = proc_threads(pid);
+    bool all = true;
+    ARRAY_EACH (thread, threads) {
+        all = all && proc_waits_without_timeout(pid, thread->pid);
+    }
+    free(threads.items);
+    return all;
+}
+
+/* A rank that has written a lot since its last step, and has not gone on to a step or a
+ * collective, may be between two parts of its save. */
+static bool is_between_writes(const struct attached *attached, uint64_t now_ms)
+{
+    const struct attempt *attempt = attached->attempt;
+    uint64_t sent_ms = transfers_last_upload_ms(&attempt->transfers);
+    uint64_t burst_ms =
+        MAX(attempt->saving.burst_ms, sent_ms > attempt->progress.step_ms ? sent_ms : 0);
+    return attached->steps > 0 && is_recent(burst_ms, now_ms, SAVE_STALL_MS) &&
+           !waits_for_ever(attached->process.pid);
+}
+
 /* `steps` is how many each rank has taken since the stop began. */
 static bool rank_is_saving(struct attached *attached, uint64_t steps, uint64_t now_ms)
 {
@@ -187,6 +214,7 @@ static bool rank_is_saving(struct attached *attached, uint64_t steps, uint64_t n
     uint64_t sign_ms = MAX(wrote_ms, asked ? attempt->stop.signalled_ms : 0);
     return is_free_to_save(attached) &&
            (runs_handler(attached, &now) || is_recent(wrote_ms, now_ms, SAVE_GAP_MS) ||
+            (steps == 0 && is_between_writes(attached, now_ms)) ||
             (computes && is_recent(sign_ms, now_ms, PREPARATION_MS)));
 }
 
@@ -195,7 +223,7 @@ bool saving_is_under_way(struct attempt *attempt, uint64_t steps_before)
     struct saving *saving = &attempt->saving;
     saving_sample(attempt);
     uint64_t now_ms = agent_now(attempt->agent);
-    char *writes = transfers_under_way(&attempt->transfers, now_ms);
+    char *writes = transfers_under_way(&attempt->transfers, SAVE_GAP_MS, now_ms);
     saving->background_ms = writes ? now_ms : saving->background_ms;
     free(writes);
     uint64_t ranks = 0;

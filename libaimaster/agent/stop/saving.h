@@ -9,11 +9,15 @@ struct attempt;
 /* A save may pause this long between two files. */
 #define SAVE_GAP_MS 1000
 
+/* On slow storage it may stand still this long, while its file is open or its rank waits for it. */
+#define SAVE_STALL_MS 10000
+
 struct saving {
     uint64_t steps;         /* of all its ranks, when they were last looked at */
     uint64_t printed;       /* its output, likewise */
     uint64_t wrote_ms;      /* when a training thread last wrote since its last step, or 0 */
     uint64_t background_ms; /* when anything but a training thread did, or 0 */
+    uint64_t burst_ms;      /* when anything last wrote 32 KiB at once since the last step, or 0 */
 
     /* At the last scan: what its other processes had written, its output, and its ranks. */
     uint64_t children_written;

@@ -4,9 +4,6 @@
 #include "agent/stop/saving.h"
 #include "job/timeouts.h"
 
-/* A save may stand still this long, on slow storage, if it began after the last step. */
-#define STALL_MS SECONDS(10)
-
 /* A connection that has sent less carries requests, and no checkpoint. */
 #define LEAST_UPLOAD (16 * 1024)
 
@@ -53,12 +50,13 @@ void transfer_note_socket(struct transfers *transfers, struct transfer *transfer
     transfer_note_bytes(transfer, sent, 0, now_ms);
 }
 
-bool transfer_is_under_way(const struct transfer *transfer, uint64_t steps, uint64_t now_ms)
+bool transfer_is_under_way(const struct transfer *transfer, uint64_t steps, uint64_t pause_ms,
+                           uint64_t now_ms)
 {
     if (transfer->ignored || !transfer->name || transfer->holder.state == 'T') {
         return false;
     }
-    if (transfer->fast_ms && now_ms - transfer->fast_ms < SAVE_GAP_MS) {
+    if (transfer->fast_ms && now_ms - transfer->fast_ms < pause_ms) {
         return true;
     }
     bool outlasts_a_step = steps != transfer->first_steps;
@@ -69,5 +67,5 @@ bool transfer_is_under_way(const struct transfer *transfer, uint64_t steps, uint
         return false;
     }
     return now_ms - transfer->changed_ms <
-           (transfer->early || outlasts_a_step ? SAVE_GAP_MS : STALL_MS);
+           (transfer->early || outlasts_a_step ? SAVE_GAP_MS : SAVE_STALL_MS);
 }

@@ -38,5 +38,7 @@ void transfer_note_bytes(struct transfer *transfer, uint64_t bytes, uint64_t sta
 void transfer_note_socket(struct transfers *transfers, struct transfer *transfer, uint64_t sent,
                           uint64_t received, uint64_t now_ms);
 
-/* `steps` is the sum of its attempt's ranks' steps. */
-bool transfer_is_under_way(const struct transfer *transfer, uint64_t steps, uint64_t now_ms);
+/* `steps` is the sum of its attempt's ranks' steps. Any that has grown fast within
+ * `pause_ms` counts, even a log. */
+bool transfer_is_under_way(const struct transfer *transfer, uint64_t steps, uint64_t pause_ms,
+                           uint64_t now_ms);

@@ -120,30 +120,35 @@ static void add_process(struct transfers *fresh, const struct attempt *attempt,
 
 /* A forked child holds its parent's descriptors too. The parent, being older, stands for both,
  * unless only the child has counts. */
+static void merge(struct transfer *kept, struct transfer other)
+{
+    bool log = kept->log || other.log;
+    if (other.counted_by_rank && !kept->counted_by_rank) {
+        free(kept->name);
+        *kept = other;
+    } else {
+        bool is_older = other.holder.start < kept->holder.start && !kept->counted_by_rank;
+        kept->holder = is_older ? other.holder : kept->holder;
+        free(other.name);
+    }
+    kept->log = log;
+}
+
 static void drop_duplicates(struct transfers *transfers)
 {
-    struct transfer *items = transfers->open.items;
-    size_t kept = 0;
-    qsort(items, transfers->open.count, sizeof *items, transfer_compare);
+    struct transfers unique = {0};
+    qsort(transfers->open.items, transfers->open.count, sizeof(struct transfer), transfer_compare);
     ARRAY_EACH (transfer, transfers->open) {
-        if (kept == 0 || transfer_compare(&items[kept - 1], transfer) != 0) {
-            items[kept++] = *transfer;
-            continue;
+        struct transfer *last =
+            unique.open.count ? &unique.open.items[unique.open.count - 1] : NULL;
+        if (last && transfer_compare(last, transfer) == 0) {
+            merge(last, *transfer);
+        } else {
+            ARRAY_PUSH(unique.open, *transfer);
         }
-        struct transfer *first = &items[kept - 1];
-        bool log = first->log || transfer->log;
-        if (transfer->counted_by_rank && !first->counted_by_rank) {
-            struct transfer dropped = *first;
-            *first = *transfer;
-            *transfer = dropped;
-        } else if (transfer->holder.start < first->holder.start && !first->counted_by_rank) {
-            first->holder = transfer->holder;
-        }
-        first->log = log;
-        /* NOLINTNEXTLINE(clang-analyzer-unix.Malloc): it loses track of the swap above */
-        free(transfer->name);
     }
-    transfers->open.count = kept;
+    free(transfers->open.items);
+    transfers->open = unique.open;
 }
 
 static void list_descriptors(struct attempt *attempt, const struct processes *scan, uint64_t now_ms)
@@ -172,13 +177,13 @@ void transfers_scan(struct agent *agent, const struct processes *scan)
     sockets_read(agent, now_ms);
 }
 
-char *transfers_under_way(const struct transfers *transfers, uint64_t now_ms)
+char *transfers_under_way(const struct transfers *transfers, uint64_t pause_ms, uint64_t now_ms)
 {
     char *text;
     FILE *out = open_memstream(&text, &(size_t){0});
     size_t count = 0;
     ARRAY_EACH (transfer, transfers->open) {
-        if (transfer_is_under_way(transfer, transfers->steps, now_ms) &&
+        if (transfer_is_under_way(transfer, transfers->steps, pause_ms, now_ms) &&
             count++ < TRANSFERS_NAMED) {
             fprintf(out, "%s%s (%s, pid %d)", count > 1 ? ", " : "", transfer->name,
                     transfer->holder.name, transfer->holder.pid);
@@ -192,6 +197,17 @@ char *transfers_under_way(const struct transfers *transfers, uint64_t now_ms)
         free(text);
     }
     return count ? text : NULL;
+}
+
+uint64_t transfers_last_upload_ms(const struct transfers *transfers)
+{
+    uint64_t last_ms = 0;
+    ARRAY_EACH (transfer, transfers->open) {
+        if (transfer->device == 0 && !transfer->ignored) {
+            last_ms = MAX(last_ms, transfer->fast_ms);
+        }
+    }
+    return last_ms;
 }
 
 void transfers_free(struct transfers *transfers)

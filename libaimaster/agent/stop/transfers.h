@@ -15,7 +15,10 @@ struct transfers {
 void transfers_scan(struct agent *agent, const struct processes *scan);
 
 /* A new string that names the saves that were under way at the last scan, and who makes them.
- * NULL if there was none. */
-char *transfers_under_way(const struct transfers *transfers, uint64_t now_ms);
+ * NULL if there was none. `pause_ms` is as for transfer_is_under_way. */
+char *transfers_under_way(const struct transfers *transfers, uint64_t pause_ms, uint64_t now_ms);
+
+/* When a socket last sent fast to the outside, or 0. */
+uint64_t transfers_last_upload_ms(const struct transfers *transfers);
 
 void transfers_free(struct transfers *transfers);

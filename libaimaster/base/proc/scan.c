@@ -103,6 +103,20 @@ struct processes proc_tree(const struct processes *scan, pid_t root)
     return tree;
 }
 
+void proc_add_children_of_thread(const struct processes *scan, pid_t pid, pid_t thread,
+                                 struct processes *list)
+{
+    char *children = proc_contents(NULL, "%d/task/%d/children", pid, thread);
+    pid_t child;
+    for (char *at = children; at && (child = (pid_t)strtol(at, &at, 10)) > 0;) {
+        const struct process *found = proc_find(scan, child);
+        if (found) {
+            ARRAY_PUSH(*list, *found);
+        }
+    }
+    free(children);
+}
+
 void proc_signal_descendants(pid_t root, int signal)
 {
     struct processes scan = proc_scan();

@@ -69,6 +69,13 @@ static bool ask_server(struct launch_size *out)
     return out->processes > 0;
 }
 
+/* An MPI_Init in the instance connects as the same rank again. That fails unless both connections
+ * use the "hash" data store, so the instance must inherit this. */
+static void use_hash_store(void)
+{
+    setenv("PMIX_MCA_gds", "hash", 1);
+}
+
 /* In a child, since the library starts threads, prints, and may wait for ever. */
 bool pmix_read_size(struct launch_size *out)
 {
@@ -76,11 +83,9 @@ bool pmix_read_size(struct launch_size *out)
     if (!variable_text("PMIX_NAMESPACE") || pipe2(ends, O_CLOEXEC) != 0) {
         return false;
     }
-    /* An MPI_Init in the instance connects as the same rank again. That fails unless both
-     * connections use the "hash" data store, so the instance must inherit this. */
-    setenv("PMIX_MCA_gds", "hash", 1);
     pid_t child = spawn(&(struct spawn_options){.output = SPAWN_NULL, .errors = SPAWN_NULL});
     if (child == 0) {
+        use_hash_store();
         signal(SIGALRM, SIG_DFL);
         alarm(TIMEOUT_S);
         _exit(ask_server(out) && write(ends[1], out, sizeof *out) == sizeof *out ? 0 : 1);
@@ -90,6 +95,9 @@ bool pmix_read_size(struct launch_size *out)
     close(ends[0]);
     if (child > 0) {
         waitpid(child, NULL, 0);
+    }
+    if (told) {
+        use_hash_store();
     }
     return told;
 }
