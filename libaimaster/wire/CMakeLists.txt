@@ -1,4 +1,3 @@
-pkg_check_modules(SODIUM REQUIRED IMPORTED_TARGET libsodium)
 protobuf_sources(aimaster generated)
 
 add_library(wire STATIC address.c channel.c message.c token.c watch.c ${generated})

@@ -93,7 +93,8 @@ static void note_status(const struct job *job)
     if (ledger->status >= JOB_SUCCEEDED && world.end_ms != NEVER) {
         return;
     }
-    if (job->end.outcome == JOB_FAILED && ledger->outcome != JOB_FAILED && !ledger->amnesia) {
+    if (job->end.outcome == JOB_FAILED && ledger->outcome != JOB_FAILED && !ledger->amnesia &&
+        job->supervised) {
         check_timeout_is_fair(job);
     }
     if (job_status(job) != ledger->status && job_has_ended(job)) {
@@ -219,7 +220,10 @@ static void check_incident(const struct job *job, const struct incident *inciden
     if (world.scenario->promise == PROMISE_NO_INCIDENT) {
         world_fail("healthy: it has an incident: %s", incident->summary);
     }
-    if (ledger->restarts > ledger->harms && !ledger->amnesia) {
+    /* A launcher may start its next ranks before a fault is decided on, and those are then killed.
+     */
+    bool may_cost_two = world.scenario->preload && world.scenario->promise == PROMISE_END;
+    if (ledger->restarts > ledger->harms && !ledger->amnesia && !may_cost_two) {
         world_fail("one restart: %d faults have cost %d restarts", ledger->harms, ledger->restarts);
     }
 }

@@ -5,7 +5,7 @@
 #include "wire/message.h"
 #include "world.h"
 
-static struct machine *living(const struct pod *pod)
+static struct machine *living(const struct simulated_pod *pod)
 {
     return pod->machine && pod->machine->up ? pod->machine : NULL;
 }
@@ -19,7 +19,7 @@ TIMER_CALLBACK(on_sigterm)
     }
 }
 
-static void terminate(struct pod *pod, uint64_t in_ms)
+static void terminate(struct simulated_pod *pod, uint64_t in_ms)
 {
     if (living(pod)) {
         timer_disarm(&pod->signal);
@@ -35,7 +35,7 @@ static void pause_loop(struct event_base *loop, uint64_t for_ms)
 
 static void strike_pod(const struct blow *blow)
 {
-    struct pod *pod = &world.pods[blow->target];
+    struct simulated_pod *pod = &world.pods[blow->target];
     struct machine *machine = living(pod);
     if (!machine) {
         return;
@@ -47,6 +47,7 @@ static void strike_pod(const struct blow *blow)
     bool parts_all = blow->kind == BLOW_PARTITION && machine->config.start_coordinator;
     world.ledger.harms += parts_all ? world.scenario->nodes : 1;
     if (blow->kind == BLOW_NODE_DIES) {
+        launcher_lose_node(machine);
         machine_end(machine, false);
     } else if (blow->kind == BLOW_EVICTION) {
         terminate(pod, 0);
@@ -143,7 +144,8 @@ TIMER_CALLBACK(on_blow)
         strike_coordinator(blow);
     } else if (blow->kind >= BLOW_NODE_DIES) {
         strike_pod(blow);
-    } else if (training_strike(blow->target, blow->kind)) {
+    } else if ((world.scenario->preload ? launcher_strike : training_strike)(blow->target,
+                                                                             blow->kind)) {
         world_tell(DETAIL_STORY, "%s: rank %d", blow_name(blow->kind), blow->target);
         world.ledger.harms++;
     }

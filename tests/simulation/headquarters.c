@@ -168,19 +168,6 @@ const char *journal_commit(struct journal *journal, const struct job *job,
 #pragma GCC diagnostic ignored "-Wunused-parameter"
 /* NOLINTBEGIN(misc-unused-parameters) */
 
-/* The real one would be most of a run's time. The fuzzer wants it all the same. */
-#ifndef FUZZING_BUILD_MODE_UNSAFE_FOR_PRODUCTION
-char *report_text(const struct job *job, const struct report_frame *frame)
-{
-    return alloc_copy("");
-}
-
-uint64_t report_hash(const struct job *job, const struct report_frame *frame)
-{
-    return 0;
-}
-#endif
-
 int run_dir_write(const struct run_dir *dir, const char *name, const char *text)
 {
     return 0;
@@ -192,6 +179,11 @@ int run_dir_put(const struct run_dir *dir, const char *name,
     return 0;
 }
 
+struct journal *journal_open(const char *run_dir)
+{
+    return NULL;
+}
+
 struct console *console_new(void)
 {
     return (struct console *)here;
@@ -199,6 +191,8 @@ struct console *console_new(void)
 
 /* clang-format off */
 void archive_take(struct archive *archive, const char *run_dir, struct job *job) {}
+void archive_close(struct archive *archive) {}
+void journal_close(struct journal *journal) {}
 void run_dir_mark_finished(const struct run_dir *dir) {}
 void run_dir_release_reserve(const struct run_dir *dir) {}
 void run_dir_publish(const struct run_dir *dir) {}

@@ -110,8 +110,6 @@ void event_free(struct event *timer)
 }
 
 int __wrap_clock_gettime(clockid_t clock, struct timespec *time);
-pid_t __wrap_fork(void);
-int __wrap_kill(pid_t pid, int signal);
 
 int __wrap_clock_gettime(clockid_t clock, struct timespec *time)
 {
@@ -120,18 +118,4 @@ int __wrap_clock_gettime(clockid_t clock, struct timespec *time)
     now_ms -= clock == CLOCK_REALTIME ? world.wall_lag_ms : 0;
     *time = (struct timespec){(time_t)(now_ms / 1000), (long)(now_ms % 1000 * 1000000)};
     return 0;
-}
-
-/* The pids here are made up, so a path that lacks its stand-in must not reach the system. */
-pid_t __wrap_fork(void)
-{
-    fputs("the simulation has reached fork(): its caller needs a stand-in\n", stderr);
-    abort();
-}
-
-int __wrap_kill(pid_t pid, int signal)
-{
-    fprintf(stderr, "the simulation has reached kill(%d, %d): its caller needs a stand-in\n", pid,
-            signal);
-    abort();
 }

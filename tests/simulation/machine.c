@@ -2,6 +2,7 @@
  * the product's; this is the loop of agent/agent.c around it. */
 #include "agent/gpu/gpu.h"
 #include "agent/launch/addresses.h"
+#include "agent/launch/outcome.h"
 #include "agent/link/handlers.h"
 #include "agent/local_coordinator.h"
 #include "agent/ranks/listener.h"
@@ -9,6 +10,7 @@
 #include "agent/ranks/usage.h"
 #include "agent/ranks/watch.h"
 #include "agent/shutdown.h"
+#include "agent/standby/warm.h"
 #include "agent/teardown.h"
 #include "wire/message.h"
 #include "world.h"
@@ -26,11 +28,13 @@ TIMER_CALLBACK(on_tick)
     struct agent *agent = &machine->agent;
     timer_arm(&machine->tick, world.now_ms + TICK_MS);
     training_observe(machine);
+    watch_ranks(agent);
     uint64_t now_ms = agent_now(agent);
     const struct attempt *attempt;
     DL_FOREACH (agent->attempts, attempt) {
         agent->busy_ms = attempt->gone ? agent->busy_ms : now_ms;
     }
+    agent->busy_ms = launcher_is_waiting(machine) ? now_ms : agent->busy_ms;
     local_coordinator_tick(agent);
     handlers_tick(agent);
     shutdown_tick(agent, now_ms);
@@ -61,7 +65,7 @@ static void configure(struct machine *machine, int serial)
         .id = {{'a', (unsigned char)serial}},
         .coordinator = {"coordinator", 1},
         .keys = &keys,
-        .command = command,
+        .command = world.scenario->preload ? NULL : command,
         .topology = &world.options.topology,
         .membership = {.rank = machine->pod < world.scenario->nodes ? machine->pod : -1,
                        .job_id = "",
@@ -88,12 +92,8 @@ static void configure(struct machine *machine, int serial)
 }
 
 /* A pod's later lives are named n1b, n1c and so on. */
-TIMER_CALLBACK(on_birth)
+static void start_agent(struct simulated_pod *pod)
 {
-    struct pod *pod = data;
-    if (world.stopping || world.end_ms != NEVER) {
-        return;
-    }
     struct machine *machine = pod->machine = alloc(sizeof *machine);
     ARRAY_PUSH(world.machines, machine);
     machine->pod = (int)(pod - world.pods);
@@ -116,9 +116,25 @@ TIMER_CALLBACK(on_birth)
     handlers_open_link(&machine->agent);
 }
 
+TIMER_CALLBACK(on_birth)
+{
+    if (!world.stopping && world.end_ms == NEVER) {
+        start_agent(data);
+    }
+}
+
+struct machine *pod_agent(struct simulated_pod *pod)
+{
+    if (!pod->machine || !pod->machine->up) {
+        start_agent(pod);
+    }
+    return pod->machine;
+}
+
 void pods_open(void)
 {
-    for (int i = 0; i < world.scenario->nodes + world.scenario->spares; i++) {
+    for (int i = 0; !world.scenario->preload && i < world.scenario->nodes + world.scenario->spares;
+         i++) {
         timer_set(&world.pods[i].birth, &world.nature, on_birth, &world.pods[i]);
         timer_arm(&world.pods[i].birth, world_draw(0, world.scenario->arrival_ms));
     }
@@ -128,7 +144,7 @@ void pods_open(void)
  * always comes back. */
 void machine_end(struct machine *machine, bool gently)
 {
-    struct pod *pod = &world.pods[machine->pod];
+    struct simulated_pod *pod = &world.pods[machine->pod];
     struct agent *agent = &machine->agent;
     machine->up = false;
     training_abandon(machine);
@@ -143,7 +159,7 @@ void machine_end(struct machine *machine, bool gently)
     headquarters_orphan(machine);
     if (machine->config.start_coordinator && world.stopping) {
         world_end_soon();
-    } else if (pod->rebirth_ms || machine->config.start_coordinator) {
+    } else if ((pod->rebirth_ms && !world.scenario->preload) || machine->config.start_coordinator) {
         timer_arm(&pod->birth,
                   world.now_ms + (pod->rebirth_ms ? pod->rebirth_ms : HOST_REBIRTH_MS));
     }
@@ -155,8 +171,8 @@ void machine_settle(struct machine *machine)
     if (machine->up && machine->loop.broken) {
         world_tell(DETAIL_PROCESSES, "  %s exits with %d", machine->name, machine->agent.exit_code);
         /* An outage so long that an agent gives up is a fault like any other. */
-        world.ledger.harms +=
-            machine->agent.job.finish == FINISH_NONE && !machine->agent.shutdown.signal;
+        world.ledger.harms += machine->config.command && machine->agent.job.finish == FINISH_NONE &&
+                              !machine->agent.shutdown.signal;
         machine_end(machine, true);
     }
 }
@@ -220,9 +236,13 @@ uint64_t proc_oom_kills(void)
 }
 
 /* clang-format off */
-void attempts_check_logs(struct agent *agent) {}
 void listener_accept(struct agent *agent) {}
-void watch_ranks(struct agent *agent) {}
+void listener_stop(struct agent *agent) {}
+void launcher_hold_begin(struct attached *attached) {}
+void outcome_warn_of_teardown(const struct attached *attached) {}
+void output_free(struct output *output) {}
+void transfers_free(struct transfers *transfers) {}
+void warm_free(struct attempt *attempt) {}
 void usage_scan(struct agent *agent, bool now) {}
 /* clang-format on */
 /* NOLINTEND(misc-unused-parameters) */

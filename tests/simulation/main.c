@@ -8,8 +8,9 @@
 #define REPLAYED_EVERY 50
 
 static const char usage[] =
-    "usage: simulate FIRST LAST        runs those seeds, and names each that fails a check\n"
-    "       simulate [-s] [-m] SEED    replays one, with its trace\n"
+    "usage: simulate [-p] FIRST LAST      runs those seeds, and names each that fails a check\n"
+    "       simulate [-p] [-s] [-m] SEED  replays one, with its trace\n"
+    "  -p  preload-only jobs, in place of supervised ones\n"
     "  -s  first drops every fault that the failure does not need\n"
     "  -m  traces each message too\n";
 
@@ -55,11 +56,11 @@ static bool replays_exactly(const struct scenario *scenario)
     return same;
 }
 
-static int run_seeds(unsigned long first, unsigned long last)
+static int run_seeds(unsigned long first, unsigned long last, bool preload)
 {
     unsigned long failed = 0;
     for (unsigned long seed = first; seed <= last; seed++) {
-        struct scenario scenario = scenario_from_seed(seed);
+        struct scenario scenario = scenario_from_seed(seed, preload);
         char *failure = scenario_run(&scenario, NULL, DETAIL_STORY);
         if (!failure && seed % REPLAYED_EVERY == 0 && !replays_exactly(&scenario)) {
             failure = alloc_copy("replay: two runs differ");
@@ -75,9 +76,9 @@ static int run_seeds(unsigned long first, unsigned long last)
     return failed > 0;
 }
 
-static int replay(unsigned long seed, bool shrinks, enum detail detail)
+static int replay(unsigned long seed, bool preload, bool shrinks, enum detail detail)
 {
-    struct scenario scenario = scenario_from_seed(seed);
+    struct scenario scenario = scenario_from_seed(seed, preload);
     if (shrinks) {
         shrink(&scenario);
     }
@@ -98,9 +99,11 @@ static bool read_seed(const char *text, unsigned long *seed)
 int main(int count, char **arguments)
 {
     bool shrinks = false;
+    bool preload = false;
     bool sound = true;
     enum detail detail = DETAIL_PROCESSES;
-    for (int option; (option = getopt(count, arguments, "sm")) != -1;) {
+    for (int option; (option = getopt(count, arguments, "psm")) != -1;) {
+        preload |= option == 'p';
         shrinks |= option == 's';
         detail = option == 'm' ? DETAIL_MESSAGES : detail;
         sound &= option != '?';
@@ -113,5 +116,5 @@ int main(int count, char **arguments)
         fputs(usage, stderr);
         return 2;
     }
-    return seeds == 1 ? replay(first, shrinks, detail) : run_seeds(first, last);
+    return seeds == 1 ? replay(first, preload, shrinks, detail) : run_seeds(first, last, preload);
 }

@@ -1,7 +1,9 @@
 """Breaks the product in one place at a time, and expects a check or a story to notice.
 
 usage: python3 tests/simulation/mutants.py BUILD_DIRECTORY [WORD]
+       python3 tests/simulation/mutants.py --check
 
+--check only makes sure that each mutant's text is still in its file, and builds nothing.
 With WORD, only the mutants whose check or story has that in its name. No source file is changed.
 """
 
@@ -104,7 +106,19 @@ def stories_that_notice(build, story, *mutation):
     return result.stderr.count(f"[FAIL] story::{story}")
 
 
+def check_all_apply():
+    mutants = BY_SEEDS + BY_STORIES
+    stale = [
+        (file, text) for _, file, text, _ in mutants if text not in (PRODUCT / file).read_text()
+    ]
+    for file, text in stale:
+        print(f"{file} no longer has: {text}")
+    return bool(stale)
+
+
 def main(build, word=""):
+    if build == "--check":
+        return check_all_apply()
     survivors = 0
     for count, mutants in ((seeds_that_notice, BY_SEEDS), (stories_that_notice, BY_STORIES)):
         for name, file, text, replacement in (mutant for mutant in mutants if word in mutant[0]):

@@ -8,7 +8,7 @@
 
 struct parcel {
     struct node_id to;
-    struct letter letter;
+    struct packet packet;
 };
 
 static bool holding;
@@ -26,56 +26,56 @@ bool network_is_parted(const struct machine *machine)
     return machine != parent && (is_cut_off(machine) || (parent && is_cut_off(parent)));
 }
 
-static void lane_wake(struct lane *lane)
+static void lane_wake(struct packet_queue *lane)
 {
-    if (lane->letters.count > 0 && !lane->arrival.armed) {
-        timer_arm(&lane->arrival, lane->letters.items[0].due_ms);
+    if (lane->packets.count > 0 && !lane->arrival.armed) {
+        timer_arm(&lane->arrival, lane->packets.items[0].due_ms);
     }
 }
 
-static void lane_put(struct lane *lane, struct letter letter)
+static void lane_put(struct packet_queue *lane, struct packet packet)
 {
-    letter.due_ms = world.now_ms + world_draw(1, MAX(world.scenario->delay_ms, 1));
-    ARRAY_PUSH(lane->letters, letter);
+    packet.due_ms = world.now_ms + world_draw(1, MAX(world.scenario->delay_ms, 1));
+    ARRAY_PUSH(lane->packets, packet);
     lane_wake(lane);
 }
 
-static void lane_send(struct lane *lane, struct letter letter)
+static void lane_send(struct packet_queue *lane, struct packet packet)
 {
     if (lane->losses < LOSSES_IN_A_ROW && world_chance(world.scenario->loss_percent)) {
         lane->losses++;
-        free(letter.bytes);
+        free(packet.bytes);
         return;
     }
     lane->losses = 0;
     if (world_chance(world.scenario->duplicate_percent)) {
         lane_put(lane,
-                 (struct letter){.bytes = memcpy(alloc(letter.size), letter.bytes, letter.size),
-                                 .size = letter.size});
+                 (struct packet){.bytes = memcpy(alloc(packet.size), packet.bytes, packet.size),
+                                 .size = packet.size});
     }
-    lane_put(lane, letter);
+    lane_put(lane, packet);
 }
 
-static struct letter lane_take(struct lane *lane)
+static struct packet lane_take(struct packet_queue *lane)
 {
-    struct letter letter = lane->letters.items[0];
-    memmove(lane->letters.items, lane->letters.items + 1, --lane->letters.count * sizeof letter);
+    struct packet packet = lane->packets.items[0];
+    memmove(lane->packets.items, lane->packets.items + 1, --lane->packets.count * sizeof packet);
     lane_wake(lane);
-    return letter;
+    return packet;
 }
 
 /* Drops the messages from some point on. News is the receiver's own, and stays. */
-static void lane_cut(struct lane *lane, size_t spared)
+static void lane_cut(struct packet_queue *lane, size_t spared)
 {
     size_t kept = 0;
-    for (size_t i = 0; i < lane->letters.count; i++) {
-        if (i < spared || !lane->letters.items[i].bytes) {
-            lane->letters.items[kept++] = lane->letters.items[i];
+    for (size_t i = 0; i < lane->packets.count; i++) {
+        if (i < spared || !lane->packets.items[i].bytes) {
+            lane->packets.items[kept++] = lane->packets.items[i];
         } else {
-            free(lane->letters.items[i].bytes);
+            free(lane->packets.items[i].bytes);
         }
     }
-    lane->letters.count = kept;
+    lane->packets.count = kept;
     timer_disarm(&lane->arrival);
     lane_wake(lane);
 }
@@ -108,10 +108,10 @@ static void tell_message(const char *from, const char *to, const Wire__Message *
 
 /* Takes the letter. Returns whether it counts as a sign of life, which a stale one does not. */
 static bool deliver(const struct channel *channel, const struct machine *machine, bool upward,
-                    struct letter letter)
+                    struct packet packet)
 {
-    Wire__Message *message = message_decode(letter.bytes, letter.size);
-    free(letter.bytes);
+    Wire__Message *message = message_decode(packet.bytes, packet.size);
+    free(packet.bytes);
     if (!message) {
         world_fail("wire: a message %s %s is not valid", upward ? "from" : "to", machine->name);
         return false;
@@ -149,16 +149,16 @@ TIMER_CALLBACK(on_upward)
 TIMER_CALLBACK(on_downward)
 {
     struct machine *machine = data;
-    if (machine->downward.letters.items[0].bytes && network_is_parted(machine)) {
+    if (machine->downward.packets.items[0].bytes && network_is_parted(machine)) {
         return;
     }
-    struct letter letter = lane_take(&machine->downward);
-    if (letter.bytes) {
-        deliver(&machine->channel, machine, false, letter);
+    struct packet packet = lane_take(&machine->downward);
+    if (packet.bytes) {
+        deliver(&machine->channel, machine, false, packet);
     } else {
         world_tell(DETAIL_MESSAGES, "    %s is %s", machine->name,
-                   letter.news == CHANNEL_CONNECTED ? "connected" : "disconnected");
-        machine->channel.owner.on_channel_event(machine->channel.owner.data, letter.news);
+                   packet.news == CHANNEL_CONNECTED ? "connected" : "disconnected");
+        machine->channel.owner.on_channel_event(machine->channel.owner.data, packet.news);
     }
     machine_settle(machine);
 }
@@ -173,7 +173,7 @@ void network_unplug(struct machine *machine, bool gently)
 {
     lane_cut(&machine->upward, gently && !network_is_parted(machine) ? SIZE_MAX : 0);
     lane_cut(&machine->downward, 0);
-    machine->downward.letters.count = 0;
+    machine->downward.packets.count = 0;
     timer_disarm(&machine->downward.arrival);
 }
 
@@ -186,10 +186,10 @@ void network_break(struct machine *machine, bool gently)
     machine->connected = false;
     machine->redial_ms = world.now_ms + world_draw(1, REDIAL_MS);
     lane_cut(&machine->upward, 0);
-    size_t arrived = gently ? SIZE_MAX : world_draw(0, machine->downward.letters.count);
+    size_t arrived = gently ? SIZE_MAX : world_draw(0, machine->downward.packets.count);
     lane_cut(&machine->downward, network_is_parted(machine) ? 0 : arrived);
     if (machine->up) {
-        lane_put(&machine->downward, (struct letter){.news = CHANNEL_BROKEN});
+        lane_put(&machine->downward, (struct packet){.news = CHANNEL_BROKEN});
     }
 }
 
@@ -210,7 +210,7 @@ void network_tend(struct machine *machine)
     if (machine->up && !machine->connected && world.now_ms >= machine->redial_ms &&
         headquarters_is_up() && !loop_is_paused(&world.headquarters.loop)) {
         machine->connected = true;
-        lane_put(&machine->downward, (struct letter){.news = CHANNEL_CONNECTED});
+        lane_put(&machine->downward, (struct packet){.news = CHANNEL_CONNECTED});
     }
     if (machine->connected) {
         lane_wake(&machine->upward);
@@ -221,8 +221,8 @@ void network_tend(struct machine *machine)
 void network_free(struct machine *machine)
 {
     network_unplug(machine, false);
-    free(machine->upward.letters.items);
-    free(machine->downward.letters.items);
+    free(machine->upward.packets.items);
+    free(machine->downward.packets.items);
 }
 
 struct channel *channel_serve(const struct channel_owner *owner, int listener)
@@ -262,9 +262,9 @@ static void post(const struct parcel *parcel)
 {
     struct machine *machine = machine_of(&parcel->to);
     if (machine && machine->up && machine->connected && headquarters_is_up()) {
-        lane_send(&machine->downward, parcel->letter);
+        lane_send(&machine->downward, parcel->packet);
     } else {
-        free(parcel->letter.bytes);
+        free(parcel->packet.bytes);
     }
 }
 
@@ -272,15 +272,15 @@ void channel_send(struct channel *channel, const struct node_id *to, Wire__Messa
 {
     message->version = WIRE_VERSION;
     message->epoch = channel->owner.epoch ? *channel->owner.epoch : 0;
-    struct letter letter = {.bytes = alloc(wire__message__get_packed_size(message))};
-    letter.size = wire__message__pack(message, letter.bytes);
+    struct packet packet = {.bytes = alloc(wire__message__get_packed_size(message))};
+    packet.size = wire__message__pack(message, packet.bytes);
     if (!to) {
         struct machine *machine = (void *)((char *)channel - offsetof(struct machine, channel));
-        lane_send(&machine->upward, letter);
+        lane_send(&machine->upward, packet);
     } else if (holding) {
-        ARRAY_PUSH(held, (struct parcel){*to, letter});
+        ARRAY_PUSH(held, (struct parcel){*to, packet});
     } else {
-        post(&(struct parcel){*to, letter});
+        post(&(struct parcel){*to, packet});
     }
 }
 

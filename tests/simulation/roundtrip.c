@@ -213,6 +213,10 @@ static void compare_jobs(struct job one, struct job other)
     SKIP(hang.check_ms);
     SKIP(hang.straggler_ms);
     SKIP(root_cause.deadline_ms);
+    /* These order late events among those that the same coordinator has seen. */
+    SKIP(preload.generation_at);
+    SKIP(preload.failure_at);
+    SKIP(preload.restart_at);
     /* The stacks are collected again. */
     SKIP(collection);
     SKIP(root_cause.stacks);

@@ -3,13 +3,22 @@
 #include "scenario.h"
 
 #include <string.h>
+#include <sys/param.h>
 
 #include "base/alloc.h"
+#include "base/text.h"
 #include "job/rules.h"
 
 /* A healthy job's nodes are silent for at most this long at a time, and this far apart. */
 #define BRIEF_MS SECONDS(2)
 #define APART_MS SECONDS(8)
+
+/* Preload only: faults begin once the journal has every rank. An agent that has never reached a
+ * coordinator forgets its ranks soon after they exit. */
+#define ALL_ATTACHED_MS SECONDS(6)
+
+/* For the same reason, a job that must succeed trains on for this long after its last fault. */
+#define ALL_HEARD_MS SECONDS(20)
 
 static const struct {
     const char *name;
@@ -206,13 +215,43 @@ static void make_setting(struct maker *maker)
     add_flag(maker, " --grace-period=%d", pick(maker, 0, 5));
 }
 
-struct scenario scenario_from_seed(uint64_t seed)
+/* The same faults, in a Sync job of workers whose nodes get no signals and have no GPU watcher. */
+static void make_preload(struct maker *maker)
+{
+    struct scenario *scenario = &maker->scenario;
+    scenario->preload = true;
+    scenario->hosted = false;
+    scenario->spares = 0;
+    scenario->training_ms += ALL_ATTACHED_MS;
+    scenario->launcher_retries = scenario->promise == PROMISE_END ? pick(maker, 0, 6) : 3;
+    const char *rules = strstr(scenario->flags, " --enable-job-hang-detection");
+    char *flags = alloc_printf("--role worker=%d%s", maker->instances, rules);
+    TEXT_COPY(scenario->flags, flags);
+    free(flags);
+    for (struct blow *blow = scenario->blows; blow->kind; blow++) {
+        if (blow->kind == BLOW_GPU_LOST || blow->kind == BLOW_EVICTION ||
+            blow->kind == BLOW_ALL_SIGNALLED) {
+            blow->kind = BLOW_CRASH;
+        }
+        blow->target %= blow->kind < BLOW_NODE_DIES ? maker->instances : scenario->nodes;
+        blow->at_ms += ALL_ATTACHED_MS;
+        if (scenario->promise != PROMISE_END) {
+            scenario->training_ms =
+                MAX(scenario->training_ms, blow->at_ms + blow->for_ms + ALL_HEARD_MS);
+        }
+    }
+}
+
+struct scenario scenario_from_seed(uint64_t seed, bool preload)
 {
     static void (*const tempers[])(struct maker *) = {make_healthy, make_one_fault, make_storm,
                                                       make_storm};
     struct maker maker = {.scenario.seed = seed, .state = ~seed};
     make_setting(&maker);
     tempers[seed % COUNT_OF(tempers)](&maker);
+    if (preload) {
+        make_preload(&maker);
+    }
     return maker.scenario;
 }
 
@@ -224,6 +263,9 @@ void scenario_print(const struct scenario *scenario, FILE *out)
     fprintf(out, "  %d nodes, %d spares, coordinator %s; %g s of training; victims %d, saves %d\n",
             scenario->nodes, scenario->spares, scenario->hosted ? "on node 0" : "apart",
             (double)scenario->training_ms / 1000, scenario->victims, scenario->saves);
+    if (scenario->preload) {
+        fprintf(out, "  preload only; the launcher has %d retries\n", scenario->launcher_retries);
+    }
     fprintf(out, "  delay %d ms, loss %u%%, duplicates %u%%, commit %d ms\n",
             (int)scenario->delay_ms, scenario->loss_percent, scenario->duplicate_percent,
             (int)scenario->commit_ms);

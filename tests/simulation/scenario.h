@@ -55,6 +55,8 @@ struct scenario {
     char flags[512]; /* of `aimaster run`; roles count for the whole job */
     int nodes;
     int spares;
+    bool preload; /* an external launcher starts the ranks, and the coordinator runs apart */
+    int launcher_retries;
     bool hosted;  /* node 0 is the coordinator's parent */
     bool victims; /* a death kills the peers, which otherwise wait for ever */
     bool saves;   /* instances use their grace, and then exit 0 */
@@ -68,7 +70,7 @@ struct scenario {
     struct blow blows[BLOWS_MAX]; /* up to the first BLOW_NONE, in any order */
 };
 
-struct scenario scenario_from_seed(uint64_t seed);
+struct scenario scenario_from_seed(uint64_t seed, bool preload);
 void scenario_print(const struct scenario *scenario, FILE *out);
 const char *blow_name(enum blow_kind kind);
 

@@ -19,14 +19,14 @@
         .category = #kind, .fingerprint = #name, .error = #name                                    \
     }
 
-static const struct diagnosis causes[] = {
+const struct diagnosis training_causes[] = {
     [BLOW_NONE] = {.rank = -1},
     [BLOW_CRASH] = CAUSE(crash, RETRY, ROOT, storage),
     [BLOW_HARDWARE] = CAUSE(ECC, RETRY, ROOT, gpu_hardware),
     [BLOW_GPU_LOST] = CAUSE(Xid79, RETRY, ROOT, gpu_hardware),
     [BLOW_BUG] = CAUSE(bug, FATAL, ROOT, user_code),
 };
-static const struct diagnosis peer_lost = CAUSE(victim, RETRY, VICTIM, network);
+const struct diagnosis training_peer_lost = CAUSE(victim, RETRY, VICTIM, network);
 
 static int next_meeting;
 
@@ -42,7 +42,7 @@ static void life_exit(struct life *life, uint64_t in_ms, int exit_code,
         life->exit_ms = world.now_ms + in_ms;
         life->gone_ms = life->exit_ms + world_draw(0, DYING_MS);
         life->exit_code = exit_code;
-        life->cause = cause ? cause : &causes[BLOW_NONE];
+        life->cause = cause ? cause : &training_causes[BLOW_NONE];
     }
 }
 
@@ -84,7 +84,8 @@ static void mourn(struct life *dead)
     }
     ARRAY_EACH (peer, world.lives) {
         if (peer->meeting == dead->meeting && peer->steps > 0 && works(peer)) {
-            life_exit(peer, world_draw(1, world_chance(80) ? DYING_MS : VICTIM_MS), 1, &peer_lost);
+            life_exit(peer, world_draw(1, world_chance(80) ? DYING_MS : VICTIM_MS), 1,
+                      &training_peer_lost);
         }
     }
 }
@@ -124,7 +125,7 @@ bool training_strike(int rank, enum blow_kind kind)
             return true;
         }
         if (kind != BLOW_HANG) {
-            life_exit(life, 0, 1, &causes[kind]);
+            life_exit(life, 0, 1, &training_causes[kind]);
             return true;
         }
         life->hung = life->attempt->role->duty == DUTY_TRAIN;
@@ -168,7 +169,7 @@ static void read_page(struct life *life)
 static void tell_exit(const struct life *life)
 {
     struct attempt *attempt = life->attempt;
-    const struct diagnosis *cause = attempt->stopping ? &causes[BLOW_NONE] : life->cause;
+    const struct diagnosis *cause = attempt->stopping ? &training_causes[BLOW_NONE] : life->cause;
     world_tell(DETAIL_PROCESSES, "  %s.%d exits with %d %s", attempt->instance, (int)attempt->id,
                life->exit_code, cause->error);
     attempt->exit_code = life->exit_code;
@@ -192,7 +193,7 @@ static bool observe(struct life *life)
     read_page(life);
     if (life->gpu_lost && attempt->pid && !attempt->stopping) {
         life->gpu_lost = false;
-        attempt_post(attempt, WIRE_EVENT(FAULTED, .rank = -1), &causes[BLOW_GPU_LOST]);
+        attempt_post(attempt, WIRE_EVENT(FAULTED, .rank = -1), &training_causes[BLOW_GPU_LOST]);
     }
     if (attempt->stopping && agent_now(attempt->agent) >= attempt->kill_ms) {
         stop_attempt(attempt, SIGKILL, 0, NULL);
@@ -251,6 +252,9 @@ void attempt_launch(struct attempt *attempt, struct attempt *earlier)
 void stop_attempt(struct attempt *attempt, int signal, uint64_t grace_ms, const char *reason)
 {
     (void)reason;
+    if (attempt->origin == ORIGIN_EXTERNAL) {
+        launcher_kill(attempt);
+    }
     ARRAY_EACH (life, world.lives) {
         if (life->attempt != attempt || attempt->killing) {
             continue;

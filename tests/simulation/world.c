@@ -61,7 +61,7 @@ void world_end_soon(void)
 TIMER_CALLBACK(on_pulse)
 {
     timer_arm(&world.pulse, world.now_ms + TICK_MS);
-    training_pulse();
+    (world.scenario->preload ? launcher_pulse : training_pulse)();
     ARRAY_EACH (machine, world.machines) {
         network_tend(*machine);
     }
@@ -72,7 +72,7 @@ TIMER_CALLBACK(on_pulse)
             2 * (rules->restart_timeout_ms + rules->node_timeout_ms + rules->grace_ms)) {
         return;
     }
-    bool deserted = headquarters_is_up() && !world.headquarters.self->job->supervised;
+    bool deserted = headquarters_is_up() && world.headquarters.self->job->instances.count == 0;
     ARRAY_EACH (machine, world.machines) {
         deserted &= !(*machine)->up;
     }
@@ -129,6 +129,7 @@ char *world_finish(void)
     headquarters_close();
     options_free(&world.options);
     free(world.lives.items);
+    free(world.launcher.processes.items);
     free(world.timers.items);
     return world.failure;
 }

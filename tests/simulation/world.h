@@ -28,7 +28,7 @@ struct event {
 };
 
 /* A message, or with no bytes the news of a connection. */
-struct letter {
+struct packet {
     uint64_t due_ms;
     uint8_t *bytes;
     size_t size;
@@ -36,8 +36,8 @@ struct letter {
 };
 
 /* One direction of a connection. */
-struct lane {
-    ARRAY(struct letter) letters;
+struct packet_queue {
+    ARRAY(struct packet) packets;
     struct event arrival;
     int losses; /* in a row */
 };
@@ -63,8 +63,8 @@ struct machine {
     bool passed; /* its last check */
 
     struct channel channel;
-    struct lane upward;
-    struct lane downward;
+    struct packet_queue upward;
+    struct packet_queue downward;
     bool connected;
     uint64_t redial_ms;
 
@@ -73,7 +73,7 @@ struct machine {
     uint64_t undisturbed_ms; /* since when */
 };
 
-struct pod {
+struct simulated_pod {
     struct machine *machine; /* the last, or NULL */
     int lives;
     struct event birth;
@@ -99,6 +99,28 @@ struct life {
     uint64_t gone_ms;
     int exit_code;
     const struct diagnosis *cause;
+};
+
+/* Preload only: a rank as it really is. */
+struct external_process {
+    int rank;
+    int pod;
+    enum retries retries;
+    struct machine *machine; /* whose agent it has attached to; NULL until then */
+    bool accepted;           /* by that agent */
+    bool hung;
+    uint64_t steps;
+    uint64_t attach_ms;
+    uint64_t exit_ms;
+    int exit_code;
+    const struct diagnosis *cause; /* NULL if it raised no error */
+};
+
+struct external_launcher {
+    ARRAY(struct external_process) processes; /* of all launches */
+    int launches;
+    bool failed;      /* the present launch */
+    uint64_t next_ms; /* of the next launch, or NEVER */
 };
 
 struct headquarters {
@@ -158,9 +180,10 @@ struct world {
     struct event pulse;
     struct event blows[BLOWS_MAX];
     struct headquarters headquarters;
-    struct pod pods[PODS_MAX];
+    struct simulated_pod pods[PODS_MAX];
     ARRAY(struct machine *) machines;
     ARRAY(struct life) lives; /* that their agents have not seen gone */
+    struct external_launcher launcher;
     uint64_t checkpoints[INSTANCES_MAX];
     bool stopping;
     struct ledger ledger;
@@ -210,11 +233,22 @@ void headquarters_close(void);
 
 /* machine.c */
 void pods_open(void);
+struct machine *
+pod_agent(struct simulated_pod *pod); /* starts one if none runs, as the library does */
 void machine_end(struct machine *machine, bool gently);
 void machine_settle(struct machine *machine); /* after its agent has run */
 void machines_free(void);
 
+/* launcher.c */
+void launcher_pulse(void);
+bool launcher_strike(int rank, enum blow_kind kind);
+void launcher_kill(struct attempt *attempt);
+bool launcher_is_waiting(const struct machine *machine); /* a rank, for its agent to accept it */
+void launcher_lose_node(const struct machine *machine);
+
 /* training.c */
+extern const struct diagnosis training_causes[]; /* by enum blow_kind */
+extern const struct diagnosis training_peer_lost;
 void training_pulse(void);
 void training_observe(struct machine *machine);
 void training_abandon(const struct machine *machine);

@@ -52,7 +52,7 @@ static bool check_attempt(struct job *job, struct node *node, const struct runni
     if (current && (node->supervises ? instance->present && instance->node == node
                                      : instance->present || !instance->stop_signal)) {
         bool obeys = instance->stop_signal == SIGKILL ? attempt->killing : attempt->stopping;
-        instance->seen = instance->node == node;
+        instance->seen = instance->slot && instance->node == node;
         if (instance->stop_signal && !obeys && order_is_overdue(job, instance)) {
             instance_order(job, instance, node, NULL, true);
         }
