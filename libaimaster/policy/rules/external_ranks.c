@@ -195,11 +195,7 @@ static void await_return(struct job *job, struct instance *instance)
     instance->ranks.items[0].state = RANK_STOPPED;
     fault_clear(&instance->ranks.items[0].fault);
     job->preload.first_rank_end = NEVER;
-    instance_enter(job, instance, INSTANCE_WAITING);
-    if (job_status(job) == JOB_RUNNING) {
-        instance->restart_deadline_ms = job->now_ms + job->rules->restart_timeout_ms;
-        job->restart.scan_ms = job->now_ms;
-    }
+    restart_await_rank(job, instance);
 }
 
 void external_rank_ended(struct job *job, struct instance *instance, int number, int exit_code,

@@ -37,9 +37,10 @@ static struct instance_list give_up_instances(struct job *job, struct node *node
         if (busy && !instance->preload.exit_expected && !job_is_decided(job)) {
             ARRAY_PUSH(needed, instance);
             instance_enter(job, instance, INSTANCE_WAITING);
+        } else if (instance_is_live(instance) && job_is_decided(job)) {
+            instance_enter(job, instance, INSTANCE_STOPPED);
         } else if (instance_is_live(instance)) {
-            instance_enter(job, instance,
-                           job_is_decided(job) ? INSTANCE_STOPPED : INSTANCE_WAITING);
+            restart_await_rank(job, instance);
         }
     }
     return needed;

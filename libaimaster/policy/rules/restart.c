@@ -102,6 +102,15 @@ void restart_await_launcher(struct job *job)
     }
 }
 
+void restart_await_rank(struct job *job, struct instance *instance)
+{
+    instance_enter(job, instance, INSTANCE_WAITING);
+    if (job_status(job) == JOB_RUNNING) { /* else the job's own deadline covers it */
+        instance->restart_deadline_ms = job->now_ms + job->rules->restart_timeout_ms;
+        job->restart.scan_ms = job->now_ms;
+    }
+}
+
 void restart_emit_event(struct job *job, const struct instance *instance, size_t cause)
 {
     job_emit(job, (struct job_event){.kind = JOB_EVENT_INSTANCE_RESTART,

@@ -18,6 +18,9 @@ void restart_from_nothing(struct job *job);
 /* Preload only, with restart off: kills nothing, and waits for the launcher to restart it. */
 void restart_await_launcher(struct job *job);
 
+/* Preload only: the rank was expected to exit, and its launcher must now start it again in time. */
+void restart_await_rank(struct job *job, struct instance *instance);
+
 void restart_emit_event(struct job *job, const struct instance *instance, size_t cause);
 void restart_instance(struct job *job, struct instance *instance, uint64_t grace_ms,
                       const char *why, size_t cause);
