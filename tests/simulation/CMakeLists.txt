@@ -29,7 +29,7 @@ target_include_directories(simulated_product SYSTEM INTERFACE
 target_link_libraries(simulated_product INTERFACE PkgConfig::JANSSON PkgConfig::PCRE2
     PkgConfig::PROTOBUF PkgConfig::SODIUM Threads::Threads)
 
-add_library(world OBJECT audit.c checks.c event_log.c faults.c headquarters.c launcher.c loop.c
+add_library(world OBJECT audit.c checks.c coordinator.c event_log.c faults.c launcher.c loop.c
             machine.c network.c roundtrip.c scenario.c training.c unreachable.c world.c)
 target_include_directories(world PUBLIC ${CMAKE_CURRENT_SOURCE_DIR})
 target_link_libraries(world PUBLIC simulated_product)

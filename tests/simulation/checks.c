@@ -6,24 +6,24 @@
  * RECOVERY_MS on end. The coordinator of a new node 0 knows of no earlier node, so for it those
  * begin as unreachable. Every other node is reachable, whatever the policy makes of it.
  *
- * After amnesia, the job is as its journal last had it, so decisions are taken twice. */
+ * Once a decision is lost, the job is as its journal last had it, so some are taken twice. */
 #include "world.h"
 
 /* For a Hello, an order to kill, and its repeats where messages are lost. */
 #define RECOVERY_MS SECONDS(15)
 
-static struct ledger *const ledger = &world.ledger;
+static struct check_state *const checks = &world.checks;
 
 void check_reachability(void)
 {
-    const struct headquarters *headquarters = &world.headquarters;
-    bool listens = headquarters_is_up() && !loop_is_paused(&headquarters->loop);
-    if (ledger->status >= JOB_SUCCEEDED) {
+    const struct coordinator_process *coordinator = &world.coordinator;
+    bool listens = coordinator_process_is_up() && !loop_is_paused(&coordinator->loop);
+    if (checks->status >= JOB_SUCCEEDED) {
         return;
     }
     ARRAY_EACH (item, world.machines) {
         struct machine *machine = *item;
-        if (!listens || !machine->connected || network_is_parted(machine) ||
+        if (!listens || !machine->connected || network_is_partitioned(machine) ||
             loop_is_paused(&machine->loop)) {
             machine->undisturbed_ms = world.now_ms;
         }
@@ -43,11 +43,12 @@ static void note_silences(const struct job *job)
 
 /* In a Sync job, no instance may outlive the start of the next round. And a node that
  * comes back gets nothing new while it runs something old, reachable or not. */
-static void check_overlap(const struct life *one, const struct life *other)
+static void check_overlap(const struct simulated_attempt *one,
+                          const struct simulated_attempt *other)
 {
     bool rivals = one->rank == other->rank ||
-                  (one->meeting != other->meeting && world.options.rules.mode == MODE_SYNC);
-    if (rivals && life_is_live(one) && life_is_live(other) && !ledger->amnesia &&
+                  (one->rendezvous != other->rendezvous && world.options.rules.mode == MODE_SYNC);
+    if (rivals && process_is_live(one) && process_is_live(other) && !checks->decision_lost &&
         (one->machine == other->machine ||
          (!one->machine->unreachable && !other->machine->unreachable))) {
         world_fail("one attempt: %s.%d runs on %s, and %s.%d on %s", one->attempt->instance,
@@ -60,27 +61,28 @@ static void check_decided_attempts(const struct job *job)
 {
     for (size_t i = 0; i < job->instances.count && i < INSTANCES_MAX; i++) {
         const struct instance *instance = job->instances.items[i];
-        if (instance->attempt + 1 < ledger->last_decided[i]) {
+        if (instance->attempt + 1 < checks->last_decided[i]) {
             world_fail("attempts: that of %s has gone back to %d", instance->name,
                        instance->attempt);
         }
-        ledger->last_decided[i] = instance->attempt + 1;
+        checks->last_decided[i] = instance->attempt + 1;
     }
 }
 
-/* A spare stands in neither for a node that has yet to come, nor for one that is only slow. */
+/* Fails if the job timed out although enough healthy nodes were there. A spare does not count in
+ * place of a node that has yet to join, or is only slow. */
 static void check_timeout_is_fair(const struct job *job)
 {
     int at_hand = 0;
     ARRAY_EACH (item, world.machines) {
         const struct machine *machine = *item;
-        const struct node *node = job_find_node(world.headquarters.self->job, &machine->config.id);
+        const struct node *node = job_find_node(world.coordinator.self->job, &machine->config.id);
         bool calm = machine->up && world.now_ms - machine->undisturbed_ms >= RECOVERY_MS;
         if (node && (node->slot || node->runs_coordinator) && !calm) {
             return;
         }
         at_hand += calm && !machine->broken && !machine->agent.shutdown.signal &&
-                   (machine->pod < world.scenario->nodes || ledger->starts[0] > 0);
+                   (machine->pod < world.scenario->nodes || checks->starts[0] > 0);
     }
     if (at_hand >= world.scenario->nodes && at_hand > 0 &&
         strstr(job->end.reason, "--job-restart-timeout")) {
@@ -90,63 +92,63 @@ static void check_timeout_is_fair(const struct job *job)
 
 static void note_status(const struct job *job)
 {
-    if (ledger->status >= JOB_SUCCEEDED && world.end_ms != NEVER) {
+    if (checks->status >= JOB_SUCCEEDED && world.end_ms != NEVER) {
         return;
     }
-    if (job->end.outcome == JOB_FAILED && ledger->outcome != JOB_FAILED && !ledger->amnesia &&
+    if (job->end.outcome == JOB_FAILED && checks->outcome != JOB_FAILED && !checks->decision_lost &&
         job->supervised) {
         check_timeout_is_fair(job);
     }
-    if (job_status(job) != ledger->status && job_has_ended(job)) {
+    if (job_status(job) != checks->status && job_has_ended(job)) {
         world_tell(DETAIL_STORY, "%s%s%s", job_status_name(job_status(job)),
                    *job->end.reason ? ": " : "", job->end.reason);
     }
-    ledger->status = job_status(job);
-    ledger->outcome = job->end.outcome;
+    checks->status = job_status(job);
+    checks->outcome = job->end.outcome;
 }
 
 void check_event(void)
 {
-    if (headquarters_is_up()) {
-        const struct job *job = world.headquarters.self->job;
+    if (coordinator_process_is_up()) {
+        const struct job *job = world.coordinator.self->job;
         note_silences(job);
         note_status(job);
         audit_counts(job);
         check_decided_attempts(job);
     }
-    ARRAY_EACH (one, world.lives) {
-        for (const struct life *other = world.lives.items; other < one; other++) {
+    ARRAY_EACH (one, world.processes) {
+        for (const struct simulated_attempt *other = world.processes.items; other < one; other++) {
             check_overlap(other, one);
         }
     }
 }
 
 /* A node that has been away may find an old order in its socket. */
-void check_start(const struct life *life)
+void check_start(const struct simulated_attempt *process)
 {
     const struct rules *rules = &world.options.rules;
-    const char *name = life->attempt->instance;
-    int attempt = (int)life->attempt->id;
-    int starts = ++ledger->starts[life->rank];
-    int *last = &ledger->last_started[life->rank];
-    if (ledger->amnesia) {
+    const char *name = process->attempt->instance;
+    int attempt = (int)process->attempt->id;
+    int starts = ++checks->starts[process->rank];
+    int *last = &checks->last_started[process->rank];
+    if (checks->decision_lost) {
         return;
     }
-    if (attempt + 1 == *last || (attempt + 1 < *last && !life->machine->unreachable)) {
+    if (attempt + 1 == *last || (attempt + 1 < *last && !process->machine->unreachable)) {
         world_fail("attempts: %s.%d starts after %s.%d", name, attempt, name, *last - 1);
     }
     *last = MAX(*last, attempt + 1);
-    if (attempt + 1 > ledger->last_journaled[life->rank] &&
-        !world.headquarters.journal_lacks_decision) {
+    if (attempt + 1 > checks->last_journaled[process->rank] &&
+        !world.coordinator.journal_lacks_decision) {
         world_fail("attempts: %s.%d starts before the journal has it", name, attempt);
     }
-    if (rules->sanity_check && !life->machine->passed) {
-        world_fail("sanity: %s starts on %s, which has not passed", name, life->machine->name);
+    if (rules->sanity_check && !process->machine->passed) {
+        world_fail("sanity: %s starts on %s, which has not passed", name, process->machine->name);
     }
     int restarts =
-        ledger->requests + ledger->evictions + (rules->job_restart ? rules->max_job_restarts : 0);
+        checks->requests + checks->evictions + (rules->job_restart ? rules->max_job_restarts : 0);
     /* A job that a new coordinator finds on new nodes is run anew, which is no restart. */
-    int runs = 1 + MIN(ledger->resumptions, ledger->new_pods);
+    int runs = 1 + MIN(checks->resumptions, checks->new_pods);
     if (rules->mode == MODE_SYNC && starts > runs + restarts) {
         world_fail("limits: %s starts %d times, where %d restarts are allowed", name, starts,
                    restarts);
@@ -159,10 +161,10 @@ void check_start(const struct life *life)
 void check_testing(const struct machine *machine)
 {
     world_tell(DETAIL_PROCESSES, "  %s is checked", machine->name);
-    ARRAY_EACH (life, world.lives) {
-        if (life->machine == machine && life_is_live(life) && !ledger->amnesia) {
+    ARRAY_EACH (process, world.processes) {
+        if (process->machine == machine && process_is_live(process) && !checks->decision_lost) {
             world_fail("sanity: %s is checked while %s runs", machine->name,
-                       life->attempt->instance);
+                       process->attempt->instance);
         }
     }
 }
@@ -210,9 +212,9 @@ static void check_incident(const struct job *job, const struct incident *inciden
 {
     world_tell(DETAIL_STORY, "incident: %s; %s", incident->summary, incident->outcome);
     check_limits(job, incident);
-    ledger->restarts += restarts(incident);
+    checks->restarts += restarts(incident);
     if (restarts(incident) && !incident->counted) {
-        ledger->evictions++;
+        checks->evictions++;
         if (!strstr(incident->summary, "was evicted")) {
             world_fail("limits: a restart is not counted: %s", incident->summary);
         }
@@ -223,8 +225,9 @@ static void check_incident(const struct job *job, const struct incident *inciden
     /* A launcher may start its next ranks before a fault is decided on, and those are then killed.
      */
     bool may_cost_two = world.scenario->preload && world.scenario->promise == PROMISE_END;
-    if (ledger->restarts > ledger->harms && !ledger->amnesia && !may_cost_two) {
-        world_fail("one restart: %d faults have cost %d restarts", ledger->harms, ledger->restarts);
+    if (checks->restarts > checks->costly_faults && !checks->decision_lost && !may_cost_two) {
+        world_fail("one restart: %d faults have cost %d restarts", checks->costly_faults,
+                   checks->restarts);
     }
 }
 
@@ -233,21 +236,21 @@ void check_commit(const struct job *job)
     note_silences(job);
     for (size_t i = 0; i < job->instances.count && i < INSTANCES_MAX; i++) {
         const struct instance *instance = job->instances.items[i];
-        if (instance->attempt + 1 < ledger->last_journaled[i] && job->supervised) {
+        if (instance->attempt + 1 < checks->last_journaled[i] && job->supervised) {
             world_fail("attempts: the journal's %s has gone back to %d", instance->name,
                        instance->attempt);
         }
-        ledger->last_journaled[i] = instance->attempt + 1;
+        checks->last_journaled[i] = instance->attempt + 1;
     }
-    while (world.scenario->nodes > 0 && ledger->incidents < job->incidents.count) {
-        check_incident(job, &job->incidents.items[ledger->incidents++]);
+    while (world.scenario->nodes > 0 && checks->incidents < job->incidents.count) {
+        check_incident(job, &job->incidents.items[checks->incidents++]);
     }
 }
 
 void check_resumption(const struct job *job)
 {
-    ledger->resumptions += world.headquarters.journal.data != NULL;
-    memset(ledger->last_decided, 0, sizeof ledger->last_decided);
+    checks->resumptions += world.coordinator.journal.data != NULL;
+    memset(checks->last_decided, 0, sizeof checks->last_decided);
     ARRAY_EACH (machine, world.machines) {
         (*machine)->heard_ms = job->now_ms;
         (*machine)->unreachable |= !job->supervised && (*machine)->agent.attempts;
@@ -271,16 +274,16 @@ static void check_training_is_done(void)
 
 void check_end(void)
 {
-    ARRAY_EACH (life, world.lives) {
-        if (life_is_live(life) && !life->machine->unreachable && !ledger->amnesia &&
-            ledger->status >= JOB_SUCCEEDED &&
-            world.now_ms - life->machine->undisturbed_ms >= RECOVERY_MS) {
-            world_fail("ends: %s outlives the job", life->attempt->instance);
+    ARRAY_EACH (process, world.processes) {
+        if (process_is_live(process) && !process->machine->unreachable && !checks->decision_lost &&
+            checks->status >= JOB_SUCCEEDED &&
+            world.now_ms - process->machine->undisturbed_ms >= RECOVERY_MS) {
+            world_fail("ends: %s outlives the job", process->attempt->instance);
         }
     }
-    if (ledger->status == JOB_SUCCEEDED && world.scenario->nodes > 0) {
+    if (checks->status == JOB_SUCCEEDED && world.scenario->nodes > 0) {
         check_training_is_done();
     } else if (world.scenario->promise != PROMISE_END) {
-        world_fail("success: the job is %s", job_status_name(ledger->status));
+        world_fail("success: the job is %s", job_status_name(checks->status));
     }
 }

@@ -1,4 +1,4 @@
-/* Deals a scenario's blows. */
+/* Injects a scenario's faults. */
 #include <signal.h>
 
 #include "agent/shutdown.h"
@@ -33,73 +33,74 @@ static void pause_loop(struct event_base *loop, uint64_t for_ms)
     loop->paused_until_ms = MAX(loop->paused_until_ms, world.now_ms + for_ms);
 }
 
-static void strike_pod(const struct blow *blow)
+static void strike_pod(const struct injected_fault *fault)
 {
-    struct simulated_pod *pod = &world.pods[blow->target];
+    struct simulated_pod *pod = &world.pods[fault->target];
     struct machine *machine = living(pod);
     if (!machine) {
         return;
     }
-    world_tell(DETAIL_STORY, "%s: %s", blow_name(blow->kind), machine->name);
-    bool ends = blow->kind == BLOW_NODE_DIES || blow->kind == BLOW_EVICTION;
-    pod->rebirth_ms = ends ? blow->for_ms : pod->rebirth_ms;
-    /* A host that is cut off loses every other node, one after another. */
-    bool parts_all = blow->kind == BLOW_PARTITION && machine->config.start_coordinator;
-    world.ledger.harms += parts_all ? world.scenario->nodes : 1;
-    if (blow->kind == BLOW_NODE_DIES) {
+    world_tell(DETAIL_STORY, "%s: %s", fault_name_of(fault->kind), machine->name);
+    bool ends = fault->kind == FAULT_NODE_DIES || fault->kind == FAULT_EVICTION;
+    pod->recreate_ms = ends ? fault->for_ms : pod->recreate_ms;
+    /* If node 0 is cut off, its coordinator loses every other node, one after another. */
+    bool cuts_off_all = fault->kind == FAULT_PARTITION && machine->config.start_coordinator;
+    world.checks.costly_faults += cuts_off_all ? world.scenario->nodes : 1;
+    if (fault->kind == FAULT_NODE_DIES) {
         launcher_lose_node(machine);
         machine_end(machine, false);
-    } else if (blow->kind == BLOW_EVICTION) {
+    } else if (fault->kind == FAULT_EVICTION) {
         terminate(pod, 0);
-    } else if (blow->kind == BLOW_PARTITION) {
-        pod->parted_ms = world.now_ms < pod->parted_until_ms ? pod->parted_ms : world.now_ms;
-        pod->parted_until_ms = MAX(pod->parted_until_ms, world.now_ms + blow->for_ms);
-    } else if (blow->kind == BLOW_AGENT_PAUSES) {
-        pause_loop(&machine->loop, blow->for_ms);
+    } else if (fault->kind == FAULT_PARTITION) {
+        pod->partitioned_ms =
+            world.now_ms < pod->partitioned_until_ms ? pod->partitioned_ms : world.now_ms;
+        pod->partitioned_until_ms = MAX(pod->partitioned_until_ms, world.now_ms + fault->for_ms);
+    } else if (fault->kind == FAULT_AGENT_PAUSES) {
+        pause_loop(&machine->loop, fault->for_ms);
     } else {
-        world.ledger.harms--;
+        world.checks.costly_faults--;
         network_break(machine, false);
     }
 }
 
-static void strike_coordinator(const struct blow *blow)
+static void strike_coordinator(const struct injected_fault *fault)
 {
-    struct headquarters *headquarters = &world.headquarters;
-    if (blow->kind == BLOW_JOURNAL_FAILS) {
-        world_tell(DETAIL_STORY, "%s", blow_name(blow->kind));
-        headquarters->journal_fails_until_ms = world.now_ms + blow->for_ms;
-    } else if (blow->kind == BLOW_COORDINATOR_PAUSES) {
-        world_tell(DETAIL_STORY, "%s", blow_name(blow->kind));
-        pause_loop(&headquarters->loop, blow->for_ms);
-    } else if (blow->kind == BLOW_COORDINATOR_DIES) {
-        headquarters->outage_ms = blow->for_ms;
-        headquarters_kill();
+    struct coordinator_process *coordinator = &world.coordinator;
+    if (fault->kind == FAULT_JOURNAL_FAILS) {
+        world_tell(DETAIL_STORY, "%s", fault_name_of(fault->kind));
+        coordinator->journal_fails_until_ms = world.now_ms + fault->for_ms;
+    } else if (fault->kind == FAULT_COORDINATOR_PAUSES) {
+        world_tell(DETAIL_STORY, "%s", fault_name_of(fault->kind));
+        pause_loop(&coordinator->loop, fault->for_ms);
+    } else if (fault->kind == FAULT_COORDINATOR_DIES) {
+        coordinator->outage_ms = fault->for_ms;
+        coordinator_process_kill();
     } else {
-        headquarters->outage_ms = blow->for_ms;
-        headquarters->doom = blow->kind;
+        coordinator->outage_ms = fault->for_ms;
+        coordinator->planned_death = fault->kind;
     }
 }
 
-static void signal_all(const struct blow *blow)
+static void signal_all(const struct injected_fault *fault)
 {
-    world_tell(DETAIL_STORY, "%s", blow_name(blow->kind));
+    world_tell(DETAIL_STORY, "%s", fault_name_of(fault->kind));
     world.stopping = true;
     for (int i = 0; i < PODS_MAX; i++) {
-        world.ledger.harms += living(&world.pods[i]) != NULL;
-        terminate(&world.pods[i], (uint64_t)i * blow->for_ms);
+        world.checks.costly_faults += living(&world.pods[i]) != NULL;
+        terminate(&world.pods[i], (uint64_t)i * fault->for_ms);
     }
-    if (world.scenario->hosted && !living(&world.pods[0])) {
+    if (world.scenario->on_node_0 && !living(&world.pods[0])) {
         world_end_soon();
     }
 }
 
-static void request_restart(const struct blow *blow)
+static void request_restart(const struct injected_fault *fault)
 {
-    if (!headquarters_is_up() || loop_is_paused(&world.headquarters.loop)) {
+    if (!coordinator_process_is_up() || loop_is_paused(&world.coordinator.loop)) {
         return;
     }
-    world_tell(DETAIL_STORY, "%s", blow_name(blow->kind));
-    world.ledger.requests++;
+    world_tell(DETAIL_STORY, "%s", fault_name_of(fault->kind));
+    world.checks.requests++;
     Wire__Query query = WIRE__QUERY__INIT;
     query.kind = WIRE__QUERY__KIND__RESTART;
     Wire__Message *message = WIRE_MESSAGE(QUERY, query, &query);
@@ -108,57 +109,57 @@ static void request_restart(const struct blow *blow)
     network_hand_over(&(struct node_id){{'q'}}, bytes, wire__message__pack(message, bytes));
 }
 
-static void deliver_stale_message(const struct blow *blow)
+static void deliver_stale_message(const struct injected_fault *fault)
 {
-    struct machine *machine = world.pods[blow->target].machine;
-    bool upward = blow->kind == BLOW_STALE_BYE;
+    struct machine *machine = world.pods[fault->target].machine;
+    bool upward = fault->kind == FAULT_STALE_BYE;
     Wire__Finish finish = WIRE__FINISH__INIT;
     finish.exit_code = 1;
     Wire__Message *message = upward ? WIRE_MESSAGE(BYE, bye, &(Wire__Empty)WIRE__EMPTY__INIT)
                                     : WIRE_MESSAGE(FINISH, finish, &finish);
     message->version = WIRE_VERSION;
-    message->epoch = world.headquarters.self->epoch - 1;
-    world_tell(DETAIL_STORY, "%s: %s", blow_name(blow->kind), machine->name);
+    message->epoch = world.coordinator.self->epoch - 1;
+    world_tell(DETAIL_STORY, "%s: %s", fault_name_of(fault->kind), machine->name);
     const struct channel_owner *receiver =
-        upward ? &world.headquarters.channel.owner : &machine->channel.owner;
+        upward ? &world.coordinator.channel.owner : &machine->channel.owner;
     receiver->on_message(receiver->data, upward ? &machine->config.id : NULL, message);
     machine_settle(machine);
 }
 
-TIMER_CALLBACK(on_blow)
+TIMER_CALLBACK(on_fault)
 {
-    const struct blow *blow = data;
+    const struct injected_fault *fault = data;
     if (world.end_ms != NEVER) {
         return;
     }
-    if (blow->kind == BLOW_CLOCK_SET_BACK) {
-        world_tell(DETAIL_STORY, "%s", blow_name(blow->kind));
-        world.wall_lag_ms += blow->for_ms;
-    } else if (blow->kind >= BLOW_STALE_FINISH) {
-        deliver_stale_message(blow);
-    } else if (blow->kind == BLOW_ALL_SIGNALLED) {
-        signal_all(blow);
-    } else if (blow->kind == BLOW_RESTART_REQUESTED) {
-        request_restart(blow);
-    } else if (blow->kind >= BLOW_COORDINATOR_PAUSES) {
-        strike_coordinator(blow);
-    } else if (blow->kind >= BLOW_NODE_DIES) {
-        strike_pod(blow);
-    } else if ((world.scenario->preload ? launcher_strike : training_strike)(blow->target,
-                                                                             blow->kind)) {
-        world_tell(DETAIL_STORY, "%s: rank %d", blow_name(blow->kind), blow->target);
-        world.ledger.harms++;
+    if (fault->kind == FAULT_CLOCK_SET_BACK) {
+        world_tell(DETAIL_STORY, "%s", fault_name_of(fault->kind));
+        world.wall_lag_ms += fault->for_ms;
+    } else if (fault->kind >= FAULT_STALE_FINISH) {
+        deliver_stale_message(fault);
+    } else if (fault->kind == FAULT_ALL_SIGNALLED) {
+        signal_all(fault);
+    } else if (fault->kind == FAULT_RESTART_REQUESTED) {
+        request_restart(fault);
+    } else if (fault->kind >= FAULT_COORDINATOR_PAUSES) {
+        strike_coordinator(fault);
+    } else if (fault->kind >= FAULT_NODE_DIES) {
+        strike_pod(fault);
+    } else if ((world.scenario->preload ? launcher_strike : training_strike)(fault->target,
+                                                                             fault->kind)) {
+        world_tell(DETAIL_STORY, "%s: rank %d", fault_name_of(fault->kind), fault->target);
+        world.checks.costly_faults++;
     }
 }
 
 uint64_t faults_schedule(void)
 {
     uint64_t quiet_ms = 0;
-    for (int i = 0; i < BLOWS_MAX && world.scenario->blows[i].kind; i++) {
-        const struct blow *blow = &world.scenario->blows[i];
-        timer_set(&world.blows[i], &world.nature, on_blow, (void *)blow);
-        timer_arm(&world.blows[i], blow->at_ms);
-        quiet_ms = MAX(quiet_ms, blow->at_ms + blow->for_ms);
+    for (int i = 0; i < FAULTS_MAX && world.scenario->faults[i].kind; i++) {
+        const struct injected_fault *fault = &world.scenario->faults[i];
+        timer_set(&world.faults[i], &world.world_loop, on_fault, (void *)fault);
+        timer_arm(&world.faults[i], fault->at_ms);
+        quiet_ms = MAX(quiet_ms, fault->at_ms + fault->for_ms);
     }
     return quiet_ms;
 }

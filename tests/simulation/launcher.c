@@ -117,13 +117,13 @@ void launcher_pulse(void)
     }
 }
 
-bool launcher_strike(int rank, enum blow_kind kind)
+bool launcher_strike(int rank, enum fault_kind kind)
 {
     struct external_process *process = launcher->launches > 0 ? present_rank(rank) : NULL;
     if (!process || !works(process)) {
         return false;
     }
-    if (kind == BLOW_HANG) {
+    if (kind == FAULT_HANG) {
         process->hung = true;
     } else {
         process_exit(process, 0, 1, &training_causes[kind]);

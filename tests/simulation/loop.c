@@ -55,10 +55,11 @@ void loop_step(void)
     check_event();
 }
 
-/* Only a coordinator makes a loop, and runs it: the whole world turns inside that call. */
+/* Only the coordinator creates and runs a loop, so the whole simulation runs inside its
+ * dispatch. */
 struct event_base *event_base_new(void)
 {
-    return &world.headquarters.loop;
+    return &world.coordinator.loop;
 }
 
 int event_base_dispatch(struct event_base *base)
@@ -114,7 +115,7 @@ int __wrap_clock_gettime(clockid_t clock, struct timespec *time);
 int __wrap_clock_gettime(clockid_t clock, struct timespec *time)
 {
     uint64_t now_ms =
-        clock == CLOCK_THREAD_CPUTIME_ID ? world.headquarters.busy_ms : START_MS + world.now_ms;
+        clock == CLOCK_THREAD_CPUTIME_ID ? world.coordinator.busy_ms : START_MS + world.now_ms;
     now_ms -= clock == CLOCK_REALTIME ? world.wall_lag_ms : 0;
     *time = (struct timespec){(time_t)(now_ms / 1000), (long)(now_ms % 1000 * 1000000)};
     return 0;

@@ -17,7 +17,7 @@
 
 #define STACKS_MS 1500
 #define CHECK_MS SECONDS(3)
-#define HOST_REBIRTH_MS SECONDS(5)
+#define NODE_0_RECREATE_MS SECONDS(5)
 
 static char *const command[] = {"train", NULL};
 static const struct keys keys;
@@ -60,7 +60,7 @@ TIMER_CALLBACK(on_checked)
 
 static void configure(struct machine *machine, int serial)
 {
-    bool hosts = world.scenario->hosted && machine->pod == 0;
+    bool runs_coordinator = world.scenario->on_node_0 && machine->pod == 0;
     machine->config = (struct agent_config){
         .id = {{'a', (unsigned char)serial}},
         .coordinator = {"coordinator", 1},
@@ -74,7 +74,7 @@ static void configure(struct machine *machine, int serial)
                        .hint = "",
                        .quiet = true},
         .run_dir = "run",
-        .start_coordinator = hosts ? headquarters_fork : NULL,
+        .start_coordinator = runs_coordinator ? coordinator_process_fork : NULL,
         .data = machine,
     };
     machine->agent =
@@ -91,7 +91,7 @@ static void configure(struct machine *machine, int serial)
     }
 }
 
-/* A pod's later lives are named n1b, n1c and so on. */
+/* A recreated pod is named n1b, then n1c, and so on. */
 static void start_agent(struct simulated_pod *pod)
 {
     struct machine *machine = pod->machine = alloc(sizeof *machine);
@@ -99,12 +99,12 @@ static void start_agent(struct simulated_pod *pod)
     machine->pod = (int)(pod - world.pods);
     machine->up = true;
     machine->undisturbed_ms = world.now_ms;
-    machine->heard_ms = headquarters_is_up() ? world.headquarters.self->job->now_ms : 0;
+    machine->heard_ms = coordinator_process_is_up() ? world.coordinator.self->job->now_ms : 0;
     snprintf(machine->name, sizeof machine->name, "%s%d%c",
              machine->pod < world.scenario->nodes ? "n" : "spare", machine->pod,
-             pod->lives ? 'a' + pod->lives % 26 : '\0');
-    world.ledger.new_pods += pod->lives > 0;
-    world_tell(pod->lives++ ? DETAIL_STORY : DETAIL_PROCESSES, "%s comes up", machine->name);
+             pod->starts ? 'a' + pod->starts % 26 : '\0');
+    world.checks.new_pods += pod->starts > 0;
+    world_tell(pod->starts++ ? DETAIL_STORY : DETAIL_PROCESSES, "%s comes up", machine->name);
     configure(machine, (int)world.machines.count);
     network_plug(machine);
     timer_set(&machine->tick, &machine->loop, on_tick, machine);
@@ -116,7 +116,7 @@ static void start_agent(struct simulated_pod *pod)
     handlers_open_link(&machine->agent);
 }
 
-TIMER_CALLBACK(on_birth)
+TIMER_CALLBACK(on_start)
 {
     if (!world.stopping && world.end_ms == NEVER) {
         start_agent(data);
@@ -135,13 +135,12 @@ void pods_open(void)
 {
     for (int i = 0; !world.scenario->preload && i < world.scenario->nodes + world.scenario->spares;
          i++) {
-        timer_set(&world.pods[i].birth, &world.nature, on_birth, &world.pods[i]);
-        timer_arm(&world.pods[i].birth, world_draw(0, world.scenario->arrival_ms));
+        timer_set(&world.pods[i].start, &world.world_loop, on_start, &world.pods[i]);
+        timer_arm(&world.pods[i].start, world_draw(0, world.scenario->arrival_ms));
     }
 }
 
-/* Its keepers take its instances with it. A job is nothing without its host, so that pod
- * always comes back. */
+/* Its instances die with it. Node 0 is always recreated, since the job cannot end without it. */
 void machine_end(struct machine *machine, bool gently)
 {
     struct simulated_pod *pod = &world.pods[machine->pod];
@@ -156,14 +155,15 @@ void machine_end(struct machine *machine, bool gently)
     timer_disarm(&machine->tick);
     timer_disarm(&machine->answer);
     timer_disarm(&machine->verdict);
-    headquarters_orphan(machine);
+    coordinator_process_orphan(machine);
     if (machine->config.start_coordinator && world.stopping) {
         world_end_soon();
-    } else if ((pod->rebirth_ms && !world.scenario->preload) || machine->config.start_coordinator) {
-        timer_arm(&pod->birth,
-                  world.now_ms + (pod->rebirth_ms ? pod->rebirth_ms : HOST_REBIRTH_MS));
+    } else if ((pod->recreate_ms && !world.scenario->preload) ||
+               machine->config.start_coordinator) {
+        timer_arm(&pod->start,
+                  world.now_ms + (pod->recreate_ms ? pod->recreate_ms : NODE_0_RECREATE_MS));
     }
-    pod->rebirth_ms = 0;
+    pod->recreate_ms = 0;
 }
 
 void machine_settle(struct machine *machine)
@@ -171,8 +171,9 @@ void machine_settle(struct machine *machine)
     if (machine->up && machine->loop.broken) {
         world_tell(DETAIL_PROCESSES, "  %s exits with %d", machine->name, machine->agent.exit_code);
         /* An outage so long that an agent gives up is a fault like any other. */
-        world.ledger.harms += machine->config.command && machine->agent.job.finish == FINISH_NONE &&
-                              !machine->agent.shutdown.signal;
+        world.checks.costly_faults += machine->config.command &&
+                                      machine->agent.job.finish == FINISH_NONE &&
+                                      !machine->agent.shutdown.signal;
         machine_end(machine, true);
     }
 }
@@ -211,7 +212,7 @@ void gpus_check(struct gpus *gpus)
 
 void console_say(struct console *console, const char *format, ...)
 {
-    if (world.detail < DETAIL_PROCESSES || !console || (void *)console == &world.headquarters) {
+    if (world.detail < DETAIL_PROCESSES || !console || (void *)console == &world.coordinator) {
         return;
     }
     va_list arguments;

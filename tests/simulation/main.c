@@ -26,10 +26,11 @@ static bool fails_alike(const struct scenario *scenario, const char *failure)
 static void shrink(struct scenario *scenario)
 {
     char *failure = scenario_run(scenario, NULL, DETAIL_STORY);
-    for (int i = BLOWS_MAX - 1; failure && i-- > 0;) {
+    for (int i = FAULTS_MAX - 1; failure && i-- > 0;) {
         struct scenario fewer = *scenario;
-        memmove(&fewer.blows[i], &fewer.blows[i + 1], (BLOWS_MAX - 1 - i) * sizeof *fewer.blows);
-        if (scenario->blows[i].kind && fails_alike(&fewer, failure)) {
+        memmove(&fewer.faults[i], &fewer.faults[i + 1],
+                (FAULTS_MAX - 1 - i) * sizeof *fewer.faults);
+        if (scenario->faults[i].kind && fails_alike(&fewer, failure)) {
             *scenario = fewer;
         }
     }

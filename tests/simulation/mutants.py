@@ -56,12 +56,12 @@ BY_SEEDS = [
 BY_STORIES = [
     ("the_coordinator_sleeps", "policy/step.c", "job_is_done(job) ? NEVER : end_ms", "end_ms"),
     (
-        "an_evicted_host",
+        "an_evicted_node_0",
         "policy/rules/node_loss.c",
         "job->now_ms - node->heard_ms <= LIVENESS_CHECK_MS",
         "false",
     ),
-    ("an_evicted_node", "policy/rules/membership.c", "if (request->signal)", "if (false)"),
+    ("an_evicted_node_that", "policy/rules/membership.c", "if (request->signal)", "if (false)"),
     ("a_spare_gets_its", "policy/rules/placement.c", "|| (resumed &&", "|| (false &&"),
     ("a_spare_takes_a", "policy/rules/placement.c", "|| (resumed &&", "|| (false &&"),
     (
@@ -70,7 +70,7 @@ BY_STORIES = [
         "job->cluster.check_ms == job->now_ms + LIVENESS_CHECK_MS",
         "false",
     ),
-    ("a_paused_host", "policy/rules/node_loss.c", "slot->node->runs_coordinator ||", ""),
+    ("a_paused_node_0", "policy/rules/node_loss.c", "slot->node->runs_coordinator ||", ""),
     ("a_retired_node", "policy/rules/node_loss.c", "&& !node_is_unfit(*node)", ""),
     ("a_start_waits", "policy/rules/launch.c", "(*node)->has_stale_attempts &&", "false &&"),
     ("a_failed_check_waits", "policy/rules/sanity_check.c", "(*node)->restored ||", ""),

@@ -6,78 +6,78 @@
 #define LOSSES_IN_A_ROW 2
 #define REDIAL_MS SECONDS(1)
 
-struct parcel {
+struct held_packet {
     struct node_id to;
     struct packet packet;
 };
 
 static bool holding;
-static ARRAY(struct parcel) held;
+static ARRAY(struct held_packet) held;
 
 static bool is_cut_off(const struct machine *machine)
 {
-    return world.now_ms < world.pods[machine->pod].parted_until_ms;
+    return world.now_ms < world.pods[machine->pod].partitioned_until_ms;
 }
 
-/* The host reaches its coordinator over loopback. */
-bool network_is_parted(const struct machine *machine)
+/* Node 0 reaches its own coordinator over loopback. */
+bool network_is_partitioned(const struct machine *machine)
 {
-    const struct machine *parent = world.headquarters.parent;
+    const struct machine *parent = world.coordinator.parent;
     return machine != parent && (is_cut_off(machine) || (parent && is_cut_off(parent)));
 }
 
-static void lane_wake(struct packet_queue *lane)
+static void queue_wake(struct packet_queue *queue)
 {
-    if (lane->packets.count > 0 && !lane->arrival.armed) {
-        timer_arm(&lane->arrival, lane->packets.items[0].due_ms);
+    if (queue->packets.count > 0 && !queue->arrival.armed) {
+        timer_arm(&queue->arrival, queue->packets.items[0].due_ms);
     }
 }
 
-static void lane_put(struct packet_queue *lane, struct packet packet)
+static void queue_put(struct packet_queue *queue, struct packet packet)
 {
     packet.due_ms = world.now_ms + world_draw(1, MAX(world.scenario->delay_ms, 1));
-    ARRAY_PUSH(lane->packets, packet);
-    lane_wake(lane);
+    ARRAY_PUSH(queue->packets, packet);
+    queue_wake(queue);
 }
 
-static void lane_send(struct packet_queue *lane, struct packet packet)
+static void queue_send(struct packet_queue *queue, struct packet packet)
 {
-    if (lane->losses < LOSSES_IN_A_ROW && world_chance(world.scenario->loss_percent)) {
-        lane->losses++;
+    if (queue->losses < LOSSES_IN_A_ROW && world_chance(world.scenario->loss_percent)) {
+        queue->losses++;
         free(packet.bytes);
         return;
     }
-    lane->losses = 0;
+    queue->losses = 0;
     if (world_chance(world.scenario->duplicate_percent)) {
-        lane_put(lane,
-                 (struct packet){.bytes = memcpy(alloc(packet.size), packet.bytes, packet.size),
-                                 .size = packet.size});
+        queue_put(queue,
+                  (struct packet){.bytes = memcpy(alloc(packet.size), packet.bytes, packet.size),
+                                  .size = packet.size});
     }
-    lane_put(lane, packet);
+    queue_put(queue, packet);
 }
 
-static struct packet lane_take(struct packet_queue *lane)
+static struct packet queue_take(struct packet_queue *queue)
 {
-    struct packet packet = lane->packets.items[0];
-    memmove(lane->packets.items, lane->packets.items + 1, --lane->packets.count * sizeof packet);
-    lane_wake(lane);
+    struct packet packet = queue->packets.items[0];
+    memmove(queue->packets.items, queue->packets.items + 1, --queue->packets.count * sizeof packet);
+    queue_wake(queue);
     return packet;
 }
 
-/* Drops the messages from some point on. News is the receiver's own, and stays. */
-static void lane_cut(struct packet_queue *lane, size_t spared)
+/* Drops all messages but the first `spared`. Changes in the connection are local, and stay. */
+static void queue_cut(struct packet_queue *queue, size_t spared)
 {
     size_t kept = 0;
-    for (size_t i = 0; i < lane->packets.count; i++) {
-        if (i < spared || !lane->packets.items[i].bytes) {
-            lane->packets.items[kept++] = lane->packets.items[i];
+    for (size_t i = 0; i < queue->packets.count; i++) {
+        if (i < spared || !queue->packets.items[i].bytes) {
+            queue->packets.items[kept++] = queue->packets.items[i];
         } else {
-            free(lane->packets.items[i].bytes);
+            free(queue->packets.items[i].bytes);
         }
     }
-    lane->packets.count = kept;
-    timer_disarm(&lane->arrival);
-    lane_wake(lane);
+    queue->packets.count = kept;
+    timer_disarm(&queue->arrival);
+    queue_wake(queue);
 }
 
 static void tell_message(const char *from, const char *to, const Wire__Message *message)
@@ -106,7 +106,7 @@ static void tell_message(const char *from, const char *to, const Wire__Message *
     }
 }
 
-/* Takes the letter. Returns whether it counts as a sign of life, which a stale one does not. */
+/* Takes the packet. Returns whether it counts as a sign of life, which a stale one does not. */
 static bool deliver(const struct channel *channel, const struct machine *machine, bool upward,
                     struct packet packet)
 {
@@ -127,7 +127,7 @@ static bool deliver(const struct channel *channel, const struct machine *machine
 
 void network_hand_over(const struct node_id *from, const uint8_t *bytes, size_t size)
 {
-    const struct channel_owner *owner = &world.headquarters.channel.owner;
+    const struct channel_owner *owner = &world.coordinator.channel.owner;
     Wire__Message *message = message_decode(bytes, size);
     if (message) {
         owner->on_message(owner->data, from, message);
@@ -140,19 +140,19 @@ void network_hand_over(const struct node_id *from, const uint8_t *bytes, size_t 
 TIMER_CALLBACK(on_upward)
 {
     struct machine *machine = data;
-    if (machine->connected && !network_is_parted(machine) && headquarters_is_up() &&
-        deliver(&world.headquarters.channel, machine, true, lane_take(&machine->upward))) {
-        machine->heard_ms = world.headquarters.self->job->now_ms;
+    if (machine->connected && !network_is_partitioned(machine) && coordinator_process_is_up() &&
+        deliver(&world.coordinator.channel, machine, true, queue_take(&machine->upward))) {
+        machine->heard_ms = world.coordinator.self->job->now_ms;
     }
 }
 
 TIMER_CALLBACK(on_downward)
 {
     struct machine *machine = data;
-    if (machine->downward.packets.items[0].bytes && network_is_parted(machine)) {
+    if (machine->downward.packets.items[0].bytes && network_is_partitioned(machine)) {
         return;
     }
-    struct packet packet = lane_take(&machine->downward);
+    struct packet packet = queue_take(&machine->downward);
     if (packet.bytes) {
         deliver(&machine->channel, machine, false, packet);
     } else {
@@ -165,14 +165,14 @@ TIMER_CALLBACK(on_downward)
 
 void network_plug(struct machine *machine)
 {
-    timer_set(&machine->upward.arrival, &world.headquarters.loop, on_upward, machine);
+    timer_set(&machine->upward.arrival, &world.coordinator.loop, on_upward, machine);
     timer_set(&machine->downward.arrival, &machine->loop, on_downward, machine);
 }
 
 void network_unplug(struct machine *machine, bool gently)
 {
-    lane_cut(&machine->upward, gently && !network_is_parted(machine) ? SIZE_MAX : 0);
-    lane_cut(&machine->downward, 0);
+    queue_cut(&machine->upward, gently && !network_is_partitioned(machine) ? SIZE_MAX : 0);
+    queue_cut(&machine->downward, 0);
     machine->downward.packets.count = 0;
     timer_disarm(&machine->downward.arrival);
 }
@@ -185,37 +185,37 @@ void network_break(struct machine *machine, bool gently)
     }
     machine->connected = false;
     machine->redial_ms = world.now_ms + world_draw(1, REDIAL_MS);
-    lane_cut(&machine->upward, 0);
+    queue_cut(&machine->upward, 0);
     size_t arrived = gently ? SIZE_MAX : world_draw(0, machine->downward.packets.count);
-    lane_cut(&machine->downward, network_is_parted(machine) ? 0 : arrived);
+    queue_cut(&machine->downward, network_is_partitioned(machine) ? 0 : arrived);
     if (machine->up) {
-        lane_put(&machine->downward, (struct packet){.news = CHANNEL_BROKEN});
+        queue_put(&machine->downward, (struct packet){.news = CHANNEL_BROKEN});
     }
 }
 
-static uint64_t parted_for(const struct machine *machine)
+static uint64_t partitioned_for(const struct machine *machine)
 {
-    const struct machine *cause = is_cut_off(machine) ? machine : world.headquarters.parent;
-    return world.now_ms - world.pods[cause->pod].parted_ms;
+    const struct machine *cause = is_cut_off(machine) ? machine : world.coordinator.parent;
+    return world.now_ms - world.pods[cause->pod].partitioned_ms;
 }
 
 void network_tend(struct machine *machine)
 {
-    if (network_is_parted(machine)) {
-        if (parted_for(machine) >= UNACKNOWLEDGED_MS) {
+    if (network_is_partitioned(machine)) {
+        if (partitioned_for(machine) >= UNACKNOWLEDGED_MS) {
             network_break(machine, false);
         }
         return;
     }
     if (machine->up && !machine->connected && world.now_ms >= machine->redial_ms &&
-        headquarters_is_up() && !loop_is_paused(&world.headquarters.loop)) {
+        coordinator_process_is_up() && !loop_is_paused(&world.coordinator.loop)) {
         machine->connected = true;
-        lane_put(&machine->downward, (struct packet){.news = CHANNEL_CONNECTED});
+        queue_put(&machine->downward, (struct packet){.news = CHANNEL_CONNECTED});
     }
     if (machine->connected) {
-        lane_wake(&machine->upward);
+        queue_wake(&machine->upward);
     }
-    lane_wake(&machine->downward);
+    queue_wake(&machine->downward);
 }
 
 void network_free(struct machine *machine)
@@ -228,10 +228,10 @@ void network_free(struct machine *machine)
 struct channel *channel_serve(const struct channel_owner *owner, int listener)
 {
     (void)listener;
-    world.headquarters.self = owner->data;
-    world.headquarters.channel.owner = *owner;
-    check_resumption(world.headquarters.self->job);
-    return &world.headquarters.channel;
+    world.coordinator.self = owner->data;
+    world.coordinator.channel.owner = *owner;
+    check_resumption(world.coordinator.self->job);
+    return &world.coordinator.channel;
 }
 
 static struct machine *machine_of(const struct node_id *id)
@@ -258,13 +258,13 @@ const char *channel_sender(const struct channel *channel)
     return "192.0.2.1";
 }
 
-static void post(const struct parcel *parcel)
+static void post(const struct held_packet *waiting)
 {
-    struct machine *machine = machine_of(&parcel->to);
-    if (machine && machine->up && machine->connected && headquarters_is_up()) {
-        lane_send(&machine->downward, parcel->packet);
+    struct machine *machine = machine_of(&waiting->to);
+    if (machine && machine->up && machine->connected && coordinator_process_is_up()) {
+        queue_send(&machine->downward, waiting->packet);
     } else {
-        free(parcel->packet.bytes);
+        free(waiting->packet.bytes);
     }
 }
 
@@ -276,11 +276,11 @@ void channel_send(struct channel *channel, const struct node_id *to, Wire__Messa
     packet.size = wire__message__pack(message, packet.bytes);
     if (!to) {
         struct machine *machine = (void *)((char *)channel - offsetof(struct machine, channel));
-        lane_send(&machine->upward, packet);
+        queue_send(&machine->upward, packet);
     } else if (holding) {
-        ARRAY_PUSH(held, (struct parcel){*to, packet});
+        ARRAY_PUSH(held, (struct held_packet){*to, packet});
     } else {
-        post(&(struct parcel){*to, packet});
+        post(&(struct held_packet){*to, packet});
     }
 }
 
@@ -301,8 +301,8 @@ void channel_hold(struct channel *channel)
 void channel_release(struct channel *channel)
 {
     (void)channel;
-    ARRAY_EACH (parcel, held) {
-        post(parcel);
+    ARRAY_EACH (waiting, held) {
+        post(waiting);
     }
     free(held.items);
     held.items = NULL;
@@ -313,7 +313,7 @@ void channel_release(struct channel *channel)
 void channel_free(struct channel *channel, int linger_ms)
 {
     (void)linger_ms;
-    if (channel == &world.headquarters.channel) {
+    if (channel == &world.coordinator.channel) {
         channel_release(channel);
     }
 }

@@ -1,5 +1,5 @@
-/* Makes a scenario of a seed. A quarter are healthy, a quarter have one fault and all that
- * it takes to survive it, and the rest are storms. */
+/* Makes a scenario from a seed. A quarter are healthy, a quarter have one fault and the means to
+ * survive it, and the rest are storms of many faults. */
 #include "scenario.h"
 
 #include <string.h>
@@ -24,27 +24,27 @@ static const struct {
     const char *name;
     unsigned weight; /* in a storm */
     uint64_t longest_ms;
-} kinds[BLOW_KINDS] = {
-    [BLOW_CRASH] = {"crash", 8, 0},
-    [BLOW_HARDWARE] = {"hardware fault", 12, 0},
-    [BLOW_BUG] = {"bug", 1, 0},
-    [BLOW_HANG] = {"hang", 4, 0},
-    [BLOW_GPU_LOST] = {"GPU lost", 3, 0},
-    [BLOW_NODE_DIES] = {"node dies", 6, SECONDS(15)},
-    [BLOW_EVICTION] = {"eviction", 6, SECONDS(15)},
-    [BLOW_PARTITION] = {"partition", 8, SECONDS(25)},
-    [BLOW_AGENT_PAUSES] = {"agent pauses", 6, SECONDS(25)},
-    [BLOW_CONNECTION_BREAKS] = {"connection breaks", 5, 0},
-    [BLOW_COORDINATOR_PAUSES] = {"coordinator pauses", 4, SECONDS(20)},
-    [BLOW_COORDINATOR_DIES] = {"coordinator dies", 5, SECONDS(20)},
-    [BLOW_DIES_BEFORE_COMMIT] = {"coordinator dies before a commit", 4, SECONDS(5)},
-    [BLOW_DIES_AFTER_COMMIT] = {"coordinator dies after a commit", 4, SECONDS(5)},
-    [BLOW_JOURNAL_FAILS] = {"journal fails", 2, SECONDS(20)},
-    [BLOW_RESTART_REQUESTED] = {"a restart is requested", 2, 0},
-    [BLOW_ALL_SIGNALLED] = {"every node is signalled", 1, 200},
-    [BLOW_STALE_FINISH] = {"a stale Finish arrives", 0, 0},
-    [BLOW_STALE_BYE] = {"a stale Bye arrives", 0, 0},
-    [BLOW_CLOCK_SET_BACK] = {"the wall clock is set back", 0, 0},
+} kinds[FAULT_KINDS] = {
+    [FAULT_CRASH] = {"crash", 8, 0},
+    [FAULT_HARDWARE] = {"hardware fault", 12, 0},
+    [FAULT_BUG] = {"bug", 1, 0},
+    [FAULT_HANG] = {"hang", 4, 0},
+    [FAULT_GPU_LOST] = {"GPU lost", 3, 0},
+    [FAULT_NODE_DIES] = {"node dies", 6, SECONDS(15)},
+    [FAULT_EVICTION] = {"eviction", 6, SECONDS(15)},
+    [FAULT_PARTITION] = {"partition", 8, SECONDS(25)},
+    [FAULT_AGENT_PAUSES] = {"agent pauses", 6, SECONDS(25)},
+    [FAULT_CONNECTION_BREAKS] = {"connection breaks", 5, 0},
+    [FAULT_COORDINATOR_PAUSES] = {"coordinator pauses", 4, SECONDS(20)},
+    [FAULT_COORDINATOR_DIES] = {"coordinator dies", 5, SECONDS(20)},
+    [FAULT_DIES_BEFORE_COMMIT] = {"coordinator dies before a commit", 4, SECONDS(5)},
+    [FAULT_DIES_AFTER_COMMIT] = {"coordinator dies after a commit", 4, SECONDS(5)},
+    [FAULT_JOURNAL_FAILS] = {"journal fails", 2, SECONDS(20)},
+    [FAULT_RESTART_REQUESTED] = {"a restart is requested", 2, 0},
+    [FAULT_ALL_SIGNALLED] = {"every node is signalled", 1, 200},
+    [FAULT_STALE_FINISH] = {"a stale Finish arrives", 0, 0},
+    [FAULT_STALE_BYE] = {"a stale Bye arrives", 0, 0},
+    [FAULT_CLOCK_SET_BACK] = {"the wall clock is set back", 0, 0},
 };
 
 static const struct {
@@ -61,7 +61,7 @@ static const struct {
     {"--role chief=1 --role worker=2 --role ps=1 --role evaluator=1", 3, 5},
 };
 
-const char *blow_name(enum blow_kind kind)
+const char *fault_name_of(enum fault_kind kind)
 {
     return kinds[kind].name;
 }
@@ -75,25 +75,25 @@ uint64_t draw(uint64_t *state, uint64_t least, uint64_t most)
     return least + (bits ^ bits >> 31) % (most - least + 1);
 }
 
-struct maker {
+struct scenario_maker {
     struct scenario scenario;
     uint64_t state;
     int instances;
-    int blows;
+    int faults;
 };
 
-static int pick(struct maker *maker, int least, int most)
+static int pick(struct scenario_maker *maker, int least, int most)
 {
     return (int)draw(&maker->state, (uint64_t)least, (uint64_t)most);
 }
 
-static bool chance(struct maker *maker, int percent)
+static bool chance(struct scenario_maker *maker, int percent)
 {
     return pick(maker, 1, 100) <= percent;
 }
 
-__attribute__((format(printf, 2, 3))) static void add_flag(struct maker *maker, const char *format,
-                                                           ...)
+__attribute__((format(printf, 2, 3))) static void add_flag(struct scenario_maker *maker,
+                                                           const char *format, ...)
 {
     char *flags = maker->scenario.flags;
     va_list arguments;
@@ -103,74 +103,77 @@ __attribute__((format(printf, 2, 3))) static void add_flag(struct maker *maker, 
     va_end(arguments);
 }
 
-static enum blow_kind pick_kind(struct maker *maker, enum blow_kind first, enum blow_kind last)
+static enum fault_kind pick_kind(struct scenario_maker *maker, enum fault_kind first,
+                                 enum fault_kind last)
 {
     unsigned total = 0;
-    enum blow_kind picked = first;
-    for (enum blow_kind kind = first; kind <= last; kind++) {
+    enum fault_kind picked = first;
+    for (enum fault_kind kind = first; kind <= last; kind++) {
         total += kinds[kind].weight;
         picked = draw(&maker->state, 1, total) <= kinds[kind].weight ? kind : picked;
     }
     return picked;
 }
 
-static struct blow *add_blow(struct maker *maker, enum blow_kind kind, uint64_t at_ms)
+static struct injected_fault *add_fault(struct scenario_maker *maker, enum fault_kind kind,
+                                        uint64_t at_ms)
 {
     const struct scenario *scenario = &maker->scenario;
-    int targets = kind < BLOW_NODE_DIES ? maker->instances : scenario->nodes + scenario->spares;
-    struct blow *blow = &maker->scenario.blows[maker->blows++];
-    *blow = (struct blow){.at_ms = at_ms, .kind = kind};
-    blow->target = kind == BLOW_HARDWARE && chance(maker, 70) ? 1 : pick(maker, 0, targets - 1);
-    blow->for_ms = draw(&maker->state, 0, kinds[kind].longest_ms);
-    blow->for_ms /= chance(maker, 30) ? 10 : 1;
-    return blow;
+    int targets = kind < FAULT_NODE_DIES ? maker->instances : scenario->nodes + scenario->spares;
+    struct injected_fault *fault = &maker->scenario.faults[maker->faults++];
+    *fault = (struct injected_fault){.at_ms = at_ms, .kind = kind};
+    fault->target = kind == FAULT_HARDWARE && chance(maker, 70) ? 1 : pick(maker, 0, targets - 1);
+    fault->for_ms = draw(&maker->state, 0, kinds[kind].longest_ms);
+    fault->for_ms /= chance(maker, 30) ? 10 : 1;
+    return fault;
 }
 
-static uint64_t any_time(struct maker *maker)
+static uint64_t any_time(struct scenario_maker *maker)
 {
     return draw(&maker->state, 0, maker->scenario.training_ms + SECONDS(5));
 }
 
 /* A failing journal does no harm unless the coordinator dies too. */
-static void add_coordinators_troubles(struct maker *maker)
+static void add_coordinator_faults(struct scenario_maker *maker)
 {
     bool dies = chance(maker, 80);
     for (int count = pick(maker, 0, 4); count > 0; count--) {
-        add_blow(maker,
-                 dies ? pick_kind(maker, BLOW_COORDINATOR_PAUSES, BLOW_DIES_AFTER_COMMIT)
-                      : BLOW_JOURNAL_FAILS,
-                 any_time(maker));
+        add_fault(maker,
+                  dies ? pick_kind(maker, FAULT_COORDINATOR_PAUSES, FAULT_DIES_AFTER_COMMIT)
+                       : FAULT_JOURNAL_FAILS,
+                  any_time(maker));
     }
 }
 
-static void make_healthy(struct maker *maker)
+static void make_healthy(struct scenario_maker *maker)
 {
     maker->scenario.promise = PROMISE_NO_INCIDENT;
     add_flag(maker, " --enable-job-restart --node-timeout=10 --job-restart-timeout=120");
     for (uint64_t at_ms = any_time(maker) % APART_MS; at_ms < maker->scenario.training_ms;
          at_ms += APART_MS) {
-        add_blow(maker, pick_kind(maker, BLOW_PARTITION, BLOW_CONNECTION_BREAKS), at_ms)->for_ms %=
-            BRIEF_MS;
+        add_fault(maker, pick_kind(maker, FAULT_PARTITION, FAULT_CONNECTION_BREAKS), at_ms)
+            ->for_ms %= BRIEF_MS;
     }
-    add_coordinators_troubles(maker);
+    add_coordinator_faults(maker);
 }
 
-static void make_one_fault(struct maker *maker)
+static void make_one_fault(struct scenario_maker *maker)
 {
     maker->scenario.promise = PROMISE_SUCCESS;
     add_flag(maker, " --enable-job-restart --node-timeout=10 --job-restart-timeout=120");
-    enum blow_kind kind = pick_kind(maker, BLOW_CRASH, BLOW_AGENT_PAUSES);
-    bool incurable = kind == BLOW_BUG || (kind == BLOW_GPU_LOST && maker->scenario.spares == 0);
-    bool stops = kind == BLOW_EVICTION && maker->scenario.nodes == 1;
-    kind = incurable || stops ? BLOW_CRASH : kind;
-    add_flag(maker, "%s", kind == BLOW_GPU_LOST ? " --enable-sanity-check" : "");
-    struct blow *blow = add_blow(maker, kind, maker->scenario.arrival_ms + any_time(maker));
-    blow->for_ms += kind == BLOW_NODE_DIES || kind == BLOW_EVICTION;
-    add_coordinators_troubles(maker);
+    enum fault_kind kind = pick_kind(maker, FAULT_CRASH, FAULT_AGENT_PAUSES);
+    bool incurable = kind == FAULT_BUG || (kind == FAULT_GPU_LOST && maker->scenario.spares == 0);
+    bool stops = kind == FAULT_EVICTION && maker->scenario.nodes == 1;
+    kind = incurable || stops ? FAULT_CRASH : kind;
+    add_flag(maker, "%s", kind == FAULT_GPU_LOST ? " --enable-sanity-check" : "");
+    struct injected_fault *fault =
+        add_fault(maker, kind, maker->scenario.arrival_ms + any_time(maker));
+    fault->for_ms += kind == FAULT_NODE_DIES || kind == FAULT_EVICTION;
+    add_coordinator_faults(maker);
 }
 
 /* Faults come in clusters, since the hard cases are those that meet a restart under way. */
-static void make_storm(struct maker *maker)
+static void make_storm(struct scenario_maker *maker)
 {
     add_flag(maker, " --enable-job-restart=%d", chance(maker, 95));
     add_flag(maker, " --max-num-of-job-restart=%d", chance(maker, 60) ? 20 : pick(maker, 0, 3));
@@ -184,21 +187,21 @@ static void make_storm(struct maker *maker)
     uint64_t at_ms = 0;
     for (int count = pick(maker, 2, 12); count > 0; count--) {
         at_ms += draw(&maker->state, 0, chance(maker, 50) ? SECONDS(1) : SECONDS(12));
-        struct blow *blow =
-            add_blow(maker, pick_kind(maker, BLOW_CRASH, BLOW_ALL_SIGNALLED), at_ms);
-        bool ends = blow->kind == BLOW_NODE_DIES || blow->kind == BLOW_EVICTION;
-        blow->for_ms = ends && chance(maker, 25) ? 0 : blow->for_ms;
+        struct injected_fault *fault =
+            add_fault(maker, pick_kind(maker, FAULT_CRASH, FAULT_ALL_SIGNALLED), at_ms);
+        bool ends = fault->kind == FAULT_NODE_DIES || fault->kind == FAULT_EVICTION;
+        fault->for_ms = ends && chance(maker, 25) ? 0 : fault->for_ms;
     }
 }
 
-static void make_setting(struct maker *maker)
+static void make_setting(struct scenario_maker *maker)
 {
     struct scenario *scenario = &maker->scenario;
     int topology = pick(maker, 0, COUNT_OF(topologies) - 1);
     maker->instances = topologies[topology].instances;
     scenario->nodes = topologies[topology].nodes;
     scenario->spares = pick(maker, 0, 2);
-    scenario->hosted = chance(maker, 50);
+    scenario->on_node_0 = chance(maker, 50);
     scenario->victims = chance(maker, 70);
     scenario->saves = chance(maker, 50);
     scenario->training_ms = SECONDS(pick(maker, 5, 25));
@@ -216,11 +219,11 @@ static void make_setting(struct maker *maker)
 }
 
 /* The same faults, in a Sync job of workers whose nodes get no signals and have no GPU watcher. */
-static void make_preload(struct maker *maker)
+static void make_preload(struct scenario_maker *maker)
 {
     struct scenario *scenario = &maker->scenario;
     scenario->preload = true;
-    scenario->hosted = false;
+    scenario->on_node_0 = false;
     scenario->spares = 0;
     scenario->training_ms += ALL_ATTACHED_MS;
     scenario->launcher_retries = scenario->promise == PROMISE_END ? pick(maker, 0, 6) : 3;
@@ -228,27 +231,27 @@ static void make_preload(struct maker *maker)
     char *flags = alloc_printf("--role worker=%d%s", maker->instances, rules);
     TEXT_COPY(scenario->flags, flags);
     free(flags);
-    for (struct blow *blow = scenario->blows; blow->kind; blow++) {
-        if (blow->kind == BLOW_GPU_LOST || blow->kind == BLOW_EVICTION ||
-            blow->kind == BLOW_ALL_SIGNALLED) {
-            blow->kind = BLOW_CRASH;
+    for (struct injected_fault *fault = scenario->faults; fault->kind; fault++) {
+        if (fault->kind == FAULT_GPU_LOST || fault->kind == FAULT_EVICTION ||
+            fault->kind == FAULT_ALL_SIGNALLED) {
+            fault->kind = FAULT_CRASH;
         }
-        blow->target %= blow->kind < BLOW_NODE_DIES ? maker->instances : scenario->nodes;
-        blow->at_ms += ALL_ATTACHED_MS;
+        fault->target %= fault->kind < FAULT_NODE_DIES ? maker->instances : scenario->nodes;
+        fault->at_ms += ALL_ATTACHED_MS;
         if (scenario->promise != PROMISE_END) {
             scenario->training_ms =
-                MAX(scenario->training_ms, blow->at_ms + blow->for_ms + ALL_HEARD_MS);
+                MAX(scenario->training_ms, fault->at_ms + fault->for_ms + ALL_HEARD_MS);
         }
     }
 }
 
 struct scenario scenario_from_seed(uint64_t seed, bool preload)
 {
-    static void (*const tempers[])(struct maker *) = {make_healthy, make_one_fault, make_storm,
-                                                      make_storm};
-    struct maker maker = {.scenario.seed = seed, .state = ~seed};
+    static void (*const makers[])(struct scenario_maker *) = {make_healthy, make_one_fault,
+                                                              make_storm, make_storm};
+    struct scenario_maker maker = {.scenario.seed = seed, .state = ~seed};
     make_setting(&maker);
-    tempers[seed % COUNT_OF(tempers)](&maker);
+    makers[seed % COUNT_OF(makers)](&maker);
     if (preload) {
         make_preload(&maker);
     }
@@ -261,7 +264,7 @@ void scenario_print(const struct scenario *scenario, FILE *out)
     fprintf(out, "seed %llu must %s: %s\n", (unsigned long long)scenario->seed,
             promises[scenario->promise], scenario->flags);
     fprintf(out, "  %d nodes, %d spares, coordinator %s; %g s of training; victims %d, saves %d\n",
-            scenario->nodes, scenario->spares, scenario->hosted ? "on node 0" : "apart",
+            scenario->nodes, scenario->spares, scenario->on_node_0 ? "on node 0" : "apart",
             (double)scenario->training_ms / 1000, scenario->victims, scenario->saves);
     if (scenario->preload) {
         fprintf(out, "  preload only; the launcher has %d retries\n", scenario->launcher_retries);
@@ -269,9 +272,9 @@ void scenario_print(const struct scenario *scenario, FILE *out)
     fprintf(out, "  delay %d ms, loss %u%%, duplicates %u%%, commit %d ms\n",
             (int)scenario->delay_ms, scenario->loss_percent, scenario->duplicate_percent,
             (int)scenario->commit_ms);
-    for (const struct blow *blow = scenario->blows;
-         blow < scenario->blows + BLOWS_MAX && blow->kind; blow++) {
-        fprintf(out, "  at %g s: %s, target %d, for %g s\n", (double)blow->at_ms / 1000,
-                blow_name(blow->kind), blow->target, (double)blow->for_ms / 1000);
+    for (const struct injected_fault *fault = scenario->faults;
+         fault < scenario->faults + FAULTS_MAX && fault->kind; fault++) {
+        fprintf(out, "  at %g s: %s, target %d, for %g s\n", (double)fault->at_ms / 1000,
+                fault_name_of(fault->kind), fault->target, (double)fault->for_ms / 1000);
     }
 }

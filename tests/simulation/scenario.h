@@ -1,45 +1,45 @@
-/* A job, a network, and what befalls them. One scenario always gives the same run. */
+/* A job, a network, and the faults that are injected. One scenario always gives the same run. */
 #pragma once
 
 #include <stdbool.h>
 #include <stdint.h>
 #include <stdio.h>
 
-#define BLOWS_MAX 24
+#define FAULTS_MAX 24
 
-enum blow_kind {
-    BLOW_NONE,
+enum fault_kind {
+    FAULT_NONE,
     /* To instance number `target`, if it runs. */
-    BLOW_CRASH,
-    BLOW_HARDWARE,
-    BLOW_BUG, /* which no restart cures */
-    BLOW_HANG,
-    BLOW_GPU_LOST, /* it hangs, its agent sees why, and its node is broken for good */
+    FAULT_CRASH,
+    FAULT_HARDWARE,
+    FAULT_BUG, /* which no restart cures */
+    FAULT_HANG,
+    FAULT_GPU_LOST, /* it hangs, its agent sees why, and its node is broken for good */
     /* To pod number `target`: the nodes by rank, then the spares. */
-    BLOW_NODE_DIES, /* the pod is made again after `for_ms`; with 0, never */
-    BLOW_EVICTION,  /* likewise, once its agent has exited */
-    BLOW_PARTITION,
-    BLOW_AGENT_PAUSES,
-    BLOW_CONNECTION_BREAKS,
-    /* To the coordinator. One that no agent hosts is started again after `for_ms`. */
-    BLOW_COORDINATOR_PAUSES,
-    BLOW_COORDINATOR_DIES,
-    BLOW_DIES_BEFORE_COMMIT, /* of its next decision */
-    BLOW_DIES_AFTER_COMMIT,
-    BLOW_JOURNAL_FAILS,
+    FAULT_NODE_DIES, /* the pod is made again after `for_ms`; with 0, never */
+    FAULT_EVICTION,  /* likewise, once its agent has exited */
+    FAULT_PARTITION,
+    FAULT_AGENT_PAUSES,
+    FAULT_CONNECTION_BREAKS,
+    /* To the coordinator. A separate one is started again after `for_ms`. */
+    FAULT_COORDINATOR_PAUSES,
+    FAULT_COORDINATOR_DIES,
+    FAULT_DIES_BEFORE_COMMIT, /* of its next decision */
+    FAULT_DIES_AFTER_COMMIT,
+    FAULT_JOURNAL_FAILS,
     /* To the job. */
-    BLOW_RESTART_REQUESTED,
-    BLOW_ALL_SIGNALLED, /* one after another, `for_ms` apart */
+    FAULT_RESTART_REQUESTED,
+    FAULT_ALL_SIGNALLED, /* one after another, `for_ms` apart */
     /* Only in stories, since no seed draws them. */
-    BLOW_STALE_FINISH,   /* pod `target` is told that the job has failed, in an older epoch */
-    BLOW_STALE_BYE,      /* the coordinator hears that pod `target` has left, in an older epoch */
-    BLOW_CLOCK_SET_BACK, /* the wall clock, by `for_ms` */
-    BLOW_KINDS
+    FAULT_STALE_FINISH,   /* pod `target` is told that the job has failed, in an older epoch */
+    FAULT_STALE_BYE,      /* the coordinator hears that pod `target` has left, in an older epoch */
+    FAULT_CLOCK_SET_BACK, /* the wall clock, by `for_ms` */
+    FAULT_KINDS
 };
 
-struct blow {
+struct injected_fault {
     uint64_t at_ms;
-    enum blow_kind kind;
+    enum fault_kind kind;
     int target;
     uint64_t for_ms;
 };
@@ -57,9 +57,9 @@ struct scenario {
     int spares;
     bool preload; /* an external launcher starts the ranks, and the coordinator runs apart */
     int launcher_retries;
-    bool hosted;  /* node 0 is the coordinator's parent */
-    bool victims; /* a death kills the peers, which otherwise wait for ever */
-    bool saves;   /* instances use their grace, and then exit 0 */
+    bool on_node_0; /* node 0 is the coordinator's parent */
+    bool victims;   /* a death kills the peers, which otherwise wait for ever */
+    bool saves;     /* instances use their grace, and then exit 0 */
     uint64_t training_ms;
     uint64_t arrival_ms; /* the pods start within this time */
     uint64_t delay_ms;   /* the most that a message takes */
@@ -67,12 +67,12 @@ struct scenario {
     unsigned loss_percent;
     unsigned duplicate_percent;
     enum promise promise;
-    struct blow blows[BLOWS_MAX]; /* up to the first BLOW_NONE, in any order */
+    struct injected_fault faults[FAULTS_MAX]; /* up to the first FAULT_NONE, in any order */
 };
 
 struct scenario scenario_from_seed(uint64_t seed, bool preload);
 void scenario_print(const struct scenario *scenario, FILE *out);
-const char *blow_name(enum blow_kind kind);
+const char *fault_name_of(enum fault_kind kind);
 
 /* A number from `least` to `most`. Any state will do to begin with. */
 uint64_t draw(uint64_t *state, uint64_t least, uint64_t most);

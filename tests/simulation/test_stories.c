@@ -25,18 +25,18 @@ static void expect_story(struct scenario scenario, const char *expected)
 Test(story, the_coordinator_sleeps_while_it_waits_for_the_last_goodbye)
 {
     expect_story(STORY(.flags = TWO_WORKERS, .nodes = 1, .spares = 1,
-                       .blows = {{9500, BLOW_AGENT_PAUSES, 1, 3000}}),
+                       .faults = {{9500, FAULT_AGENT_PAUSES, 1, 3000}}),
                  "0 n0 starts worker-0.0\n"
                  "0 n0 starts worker-1.0\n"
                  "9 agent pauses: spare1\n"
                  "10 Succeeded\n");
 }
 
-Test(story, an_evicted_host_is_dismissed_again_by_the_next_coordinator)
+Test(story, an_evicted_node_0_is_dismissed_again_by_the_next_coordinator)
 {
     expect_story(
-        STORY(.flags = TWO_WORKERS, .nodes = 2, .hosted = true,
-              .blows = {{2000, BLOW_EVICTION, 0, 1000}, {3000, BLOW_DIES_AFTER_COMMIT, 0, 0}}),
+        STORY(.flags = TWO_WORKERS, .nodes = 2, .on_node_0 = true,
+              .faults = {{2000, FAULT_EVICTION, 0, 1000}, {3000, FAULT_DIES_AFTER_COMMIT, 0, 0}}),
         "0 n0 starts worker-0.0\n"
         "0 n1 starts worker-1.0\n"
         "2 eviction: n0\n"
@@ -50,13 +50,13 @@ Test(story, an_evicted_host_is_dismissed_again_by_the_next_coordinator)
         "15 Succeeded\n");
 }
 
-Test(story, an_evicted_node_that_says_hello_again_gets_no_seat)
+Test(story, an_evicted_node_that_says_hello_again_gets_no_slot)
 {
-    expect_story(STORY(.flags = TWO_WORKERS, .nodes = 2, .hosted = true, .saves = true,
+    expect_story(STORY(.flags = TWO_WORKERS, .nodes = 2, .on_node_0 = true, .saves = true,
                        .commit_ms = 100,
-                       .blows = {{2000, BLOW_HANG, 1, 0},
-                                 {2000, BLOW_EVICTION, 1, 5000},
-                                 {3000, BLOW_DIES_AFTER_COMMIT, 0, 0}}),
+                       .faults = {{2000, FAULT_HANG, 1, 0},
+                                  {2000, FAULT_EVICTION, 1, 5000},
+                                  {3000, FAULT_DIES_AFTER_COMMIT, 0, 0}}),
                  "0 n0 starts worker-0.0\n"
                  "0 n1 starts worker-1.0\n"
                  "2 hang: rank 1\n"
@@ -70,10 +70,10 @@ Test(story, an_evicted_node_that_says_hello_again_gets_no_seat)
                  "19 Succeeded\n");
 }
 
-Test(story, a_spare_gets_its_seat_back_under_a_new_node_0)
+Test(story, a_spare_gets_its_slot_back_under_a_new_node_0)
 {
-    expect_story(STORY(.flags = TWO_WORKERS, .nodes = 2, .spares = 1, .hosted = true,
-                       .blows = {{2000, BLOW_EVICTION, 1, 0}, {7000, BLOW_NODE_DIES, 0, 1000}}),
+    expect_story(STORY(.flags = TWO_WORKERS, .nodes = 2, .spares = 1, .on_node_0 = true,
+                       .faults = {{2000, FAULT_EVICTION, 1, 0}, {7000, FAULT_NODE_DIES, 0, 1000}}),
                  "0 n0 starts worker-0.0\n"
                  "0 n1 starts worker-1.0\n"
                  "2 eviction: n1\n"
@@ -89,12 +89,12 @@ Test(story, a_spare_gets_its_seat_back_under_a_new_node_0)
                  "22 Succeeded\n");
 }
 
-Test(story, a_spare_takes_a_seat_when_none_of_the_earlier_nodes_is_left)
+Test(story, a_spare_takes_a_slot_when_none_of_the_earlier_nodes_is_left)
 {
     expect_story(STORY(.flags = TWO_WORKERS, .nodes = 2, .spares = 1,
-                       .blows = {{2000, BLOW_COORDINATOR_DIES, 0, 2000},
-                                 {3000, BLOW_NODE_DIES, 0, 1000},
-                                 {3000, BLOW_NODE_DIES, 1, 0}}),
+                       .faults = {{2000, FAULT_COORDINATOR_DIES, 0, 2000},
+                                  {3000, FAULT_NODE_DIES, 0, 1000},
+                                  {3000, FAULT_NODE_DIES, 1, 0}}),
                  "0 n0 starts worker-0.0\n"
                  "0 n1 starts worker-1.0\n"
                  "2 the coordinator dies\n"
@@ -106,12 +106,12 @@ Test(story, a_spare_takes_a_seat_when_none_of_the_earlier_nodes_is_left)
                  "27 Succeeded\n");
 }
 
-Test(story, a_paused_host_is_not_taken_for_a_node_of_an_earlier_run)
+Test(story, a_paused_node_0_is_not_taken_for_a_node_of_an_earlier_run)
 {
-    expect_story(STORY(.flags = TWO_WORKERS, .nodes = 2, .hosted = true,
-                       .blows = {{2000, BLOW_COORDINATOR_DIES, 0, 0},
-                                 {2001, BLOW_AGENT_PAUSES, 0, 12000},
-                                 {2001, BLOW_NODE_DIES, 1, 1000}}),
+    expect_story(STORY(.flags = TWO_WORKERS, .nodes = 2, .on_node_0 = true,
+                       .faults = {{2000, FAULT_COORDINATOR_DIES, 0, 0},
+                                  {2001, FAULT_AGENT_PAUSES, 0, 12000},
+                                  {2001, FAULT_NODE_DIES, 1, 1000}}),
                  "0 n0 starts worker-0.0\n"
                  "0 n1 starts worker-1.0\n"
                  "2 the coordinator dies\n"
@@ -128,10 +128,10 @@ Test(story, a_retired_node_is_not_taken_for_a_new_one)
 {
     expect_story(
         STORY(.flags = TWO_WORKERS, .nodes = 1, .spares = 1,
-              .blows = {{1000, BLOW_HARDWARE, 0, 0},
-                        {3000, BLOW_HARDWARE, 0, 0},
-                        {5000, BLOW_NODE_DIES, 1, 0},
-                        {5000, BLOW_COORDINATOR_DIES, 0, 1000}}),
+              .faults = {{1000, FAULT_HARDWARE, 0, 0},
+                         {3000, FAULT_HARDWARE, 0, 0},
+                         {5000, FAULT_NODE_DIES, 1, 0},
+                         {5000, FAULT_COORDINATOR_DIES, 0, 1000}}),
         "0 n0 starts worker-0.0\n"
         "0 n0 starts worker-1.0\n"
         "1 hardware fault: rank 0\n"
@@ -152,21 +152,22 @@ Test(story, a_retired_node_is_not_taken_for_a_new_one)
 
 Test(story, a_spare_replaces_a_node_that_dies_while_the_job_forms)
 {
-    expect_story(STORY(.flags = TWO_WORKERS, .nodes = 2, .spares = 1,
-                       .blows = {{1, BLOW_AGENT_PAUSES, 0, 12000}, {2000, BLOW_NODE_DIES, 1, 0}}),
-                 "0 agent pauses: n0\n"
-                 "2 node dies: n1\n"
-                 "12 spare2 starts worker-1.0\n"
-                 "12 n0 starts worker-0.0\n"
-                 "22 Succeeded\n");
+    expect_story(
+        STORY(.flags = TWO_WORKERS, .nodes = 2, .spares = 1,
+              .faults = {{1, FAULT_AGENT_PAUSES, 0, 12000}, {2000, FAULT_NODE_DIES, 1, 0}}),
+        "0 agent pauses: n0\n"
+        "2 node dies: n1\n"
+        "12 spare2 starts worker-1.0\n"
+        "12 n0 starts worker-0.0\n"
+        "22 Succeeded\n");
 }
 
-Test(story, a_start_waits_for_a_stray_on_a_node_that_has_no_seat)
+Test(story, a_start_waits_for_a_stale_attempt_on_a_node_that_has_no_slot)
 {
-    expect_story(STORY(.flags = TWO_WORKERS, .nodes = 2, .spares = 1, .hosted = true,
-                       .blows = {{2000, BLOW_EVICTION, 1, 3000},
-                                 {7000, BLOW_NODE_DIES, 0, 1000},
-                                 {8102, BLOW_AGENT_PAUSES, 2, 3000} /* after its Hello */}),
+    expect_story(STORY(.flags = TWO_WORKERS, .nodes = 2, .spares = 1, .on_node_0 = true,
+                       .faults = {{2000, FAULT_EVICTION, 1, 3000},
+                                  {7000, FAULT_NODE_DIES, 0, 1000},
+                                  {8102, FAULT_AGENT_PAUSES, 2, 3000} /* after its Hello */}),
                  "0 n0 starts worker-0.0\n"
                  "0 n1 starts worker-1.0\n"
                  "2 eviction: n1\n"
@@ -187,9 +188,9 @@ Test(story, a_start_waits_for_a_stray_on_a_node_that_has_no_seat)
 Test(story, a_failed_check_waits_for_a_spare_that_has_yet_to_reconnect)
 {
     expect_story(STORY(.flags = TWO_WORKERS "--enable-sanity-check", .nodes = 2, .spares = 1,
-                       .blows = {{5000, BLOW_GPU_LOST, 1, 0},
-                                 {5000, BLOW_PARTITION, 2, 5000},
-                                 {5000, BLOW_DIES_AFTER_COMMIT, 0, 0}}),
+                       .faults = {{5000, FAULT_GPU_LOST, 1, 0},
+                                  {5000, FAULT_PARTITION, 2, 5000},
+                                  {5000, FAULT_DIES_AFTER_COMMIT, 0, 0}}),
                  "1 n0 starts worker-0.0\n"
                  "1 n1 starts worker-1.0\n"
                  "5 GPU lost: rank 1\n"
@@ -204,10 +205,10 @@ Test(story, a_failed_check_waits_for_a_spare_that_has_yet_to_reconnect)
 Test(story, a_journal_that_is_behind_learns_of_attempts_that_are_gone)
 {
     expect_story(STORY(.flags = TWO_WORKERS, .nodes = 2,
-                       .blows = {{1, BLOW_AGENT_PAUSES, 1, 2000},
-                                 {1000, BLOW_JOURNAL_FAILS, 0, 4000},
-                                 {3000, BLOW_CRASH, 0, 0},
-                                 {2999, BLOW_COORDINATOR_DIES, 0, 3000}}),
+                       .faults = {{1, FAULT_AGENT_PAUSES, 1, 2000},
+                                  {1000, FAULT_JOURNAL_FAILS, 0, 4000},
+                                  {3000, FAULT_CRASH, 0, 0},
+                                  {2999, FAULT_COORDINATOR_DIES, 0, 3000}}),
                  "0 agent pauses: n1\n"
                  "1 journal fails\n"
                  "2 n0 starts worker-0.0\n"
@@ -222,7 +223,7 @@ Test(story, a_journal_that_is_behind_learns_of_attempts_that_are_gone)
 Test(story, a_message_of_an_older_epoch_changes_nothing)
 {
     expect_story(STORY(.flags = TWO_WORKERS, .nodes = 2,
-                       .blows = {{2000, BLOW_STALE_FINISH, 1, 0}, {3000, BLOW_STALE_BYE, 1, 0}}),
+                       .faults = {{2000, FAULT_STALE_FINISH, 1, 0}, {3000, FAULT_STALE_BYE, 1, 0}}),
                  "0 n0 starts worker-0.0\n"
                  "0 n1 starts worker-1.0\n"
                  "2 a stale Finish arrives: n1\n"
@@ -233,9 +234,9 @@ Test(story, a_message_of_an_older_epoch_changes_nothing)
 Test(story, a_coordinator_whose_clock_is_behind_is_still_obeyed)
 {
     expect_story(STORY(.flags = TWO_WORKERS, .nodes = 2,
-                       .blows = {{1000, BLOW_CLOCK_SET_BACK, 0, 500000},
-                                 {2000, BLOW_COORDINATOR_DIES, 0, 0},
-                                 {5000, BLOW_CRASH, 0, 0}}),
+                       .faults = {{1000, FAULT_CLOCK_SET_BACK, 0, 500000},
+                                  {2000, FAULT_COORDINATOR_DIES, 0, 0},
+                                  {5000, FAULT_CRASH, 0, 0}}),
                  "0 n0 starts worker-0.0\n"
                  "0 n1 starts worker-1.0\n"
                  "1 the wall clock is set back\n"

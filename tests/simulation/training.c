@@ -20,36 +20,36 @@
     }
 
 const struct diagnosis training_causes[] = {
-    [BLOW_NONE] = {.rank = -1},
-    [BLOW_CRASH] = CAUSE(crash, RETRY, ROOT, storage),
-    [BLOW_HARDWARE] = CAUSE(ECC, RETRY, ROOT, gpu_hardware),
-    [BLOW_GPU_LOST] = CAUSE(Xid79, RETRY, ROOT, gpu_hardware),
-    [BLOW_BUG] = CAUSE(bug, FATAL, ROOT, user_code),
+    [FAULT_NONE] = {.rank = -1},
+    [FAULT_CRASH] = CAUSE(crash, RETRY, ROOT, storage),
+    [FAULT_HARDWARE] = CAUSE(ECC, RETRY, ROOT, gpu_hardware),
+    [FAULT_GPU_LOST] = CAUSE(Xid79, RETRY, ROOT, gpu_hardware),
+    [FAULT_BUG] = CAUSE(bug, FATAL, ROOT, user_code),
 };
 const struct diagnosis training_peer_lost = CAUSE(victim, RETRY, VICTIM, network);
 
-static int next_meeting;
+static int next_rendezvous;
 
-bool life_is_live(const struct life *life)
+bool process_is_live(const struct simulated_attempt *process)
 {
-    return world.now_ms < life->exit_ms;
+    return world.now_ms < process->exit_ms;
 }
 
-static void life_exit(struct life *life, uint64_t in_ms, int exit_code,
-                      const struct diagnosis *cause)
+static void process_exit(struct simulated_attempt *process, uint64_t in_ms, int exit_code,
+                         const struct diagnosis *cause)
 {
-    if (world.now_ms + in_ms < life->exit_ms) {
-        life->exit_ms = world.now_ms + in_ms;
-        life->gone_ms = life->exit_ms + world_draw(0, DYING_MS);
-        life->exit_code = exit_code;
-        life->cause = cause ? cause : &training_causes[BLOW_NONE];
+    if (world.now_ms + in_ms < process->exit_ms) {
+        process->exit_ms = world.now_ms + in_ms;
+        process->gone_ms = process->exit_ms + world_draw(0, DYING_MS);
+        process->exit_code = exit_code;
+        process->cause = cause ? cause : &training_causes[FAULT_NONE];
     }
 }
 
-static bool works(const struct life *life)
+static bool works(const struct simulated_attempt *process)
 {
-    return world.now_ms >= life->start_ms && life->exit_ms == NEVER && !life->hung &&
-           !life->attempt->stopping;
+    return world.now_ms >= process->start_ms && process->exit_ms == NEVER && !process->hung &&
+           !process->attempt->stopping;
 }
 
 static bool is_needed(enum duty duty)
@@ -59,33 +59,33 @@ static bool is_needed(enum duty duty)
 
 /* In an Async job a partition cuts only the agents off, since a worker that waits for its
  * server is a hang of its own. */
-static bool can_step(const struct life *life)
+static bool can_step(const struct simulated_attempt *process)
 {
     const struct topology *topology = &world.options.topology;
     bool sync = world.options.rules.mode == MODE_SYNC;
     int missing = topology_count_duty(topology, DUTY_SERVE) +
                   (sync ? topology_count_duty(topology, DUTY_TRAIN) : 0);
-    ARRAY_EACH (peer, world.lives) {
-        bool apart = peer->machine != life->machine && sync &&
-                     world.now_ms < MAX(world.pods[peer->machine->pod].parted_until_ms,
-                                        world.pods[life->machine->pod].parted_until_ms);
-        missing -= peer->meeting == life->meeting && works(peer) && !apart &&
+    ARRAY_EACH (peer, world.processes) {
+        bool apart = peer->machine != process->machine && sync &&
+                     world.now_ms < MAX(world.pods[peer->machine->pod].partitioned_until_ms,
+                                        world.pods[process->machine->pod].partitioned_until_ms);
+        missing -= peer->rendezvous == process->rendezvous && works(peer) && !apart &&
                    is_needed(peer->attempt->role->duty);
     }
     return missing <= 0;
 }
 
-static void mourn(struct life *dead)
+static void fail_peers(struct simulated_attempt *dead)
 {
-    dead->mourned = true;
+    dead->peers_failed = true;
     bool finished = dead->exit_code == 0 && !dead->attempt->stopping;
     if (finished || !world.scenario->victims || !is_needed(dead->attempt->role->duty)) {
         return;
     }
-    ARRAY_EACH (peer, world.lives) {
-        if (peer->meeting == dead->meeting && peer->steps > 0 && works(peer)) {
-            life_exit(peer, world_draw(1, world_chance(80) ? DYING_MS : VICTIM_MS), 1,
-                      &training_peer_lost);
+    ARRAY_EACH (peer, world.processes) {
+        if (peer->rendezvous == dead->rendezvous && peer->steps > 0 && works(peer)) {
+            process_exit(peer, world_draw(1, world_chance(80) ? DYING_MS : VICTIM_MS), 1,
+                         &training_peer_lost);
         }
     }
 }
@@ -93,128 +93,131 @@ static void mourn(struct life *dead)
 void training_pulse(void)
 {
     uint64_t stepping = 0;
-    ARRAY_EACH (life, world.lives) {
-        if (!life_is_live(life) && !life->mourned) {
-            mourn(life);
+    ARRAY_EACH (process, world.processes) {
+        if (!process_is_live(process) && !process->peers_failed) {
+            fail_peers(process);
         }
-        bool steps = works(life) && life->attempt->role->duty == DUTY_TRAIN && can_step(life);
-        stepping |= (uint64_t)steps << (life - world.lives.items);
+        bool steps =
+            works(process) && process->attempt->role->duty == DUTY_TRAIN && can_step(process);
+        stepping |= (uint64_t)steps << (process - world.processes.items);
     }
     bool sync = world.options.rules.mode == MODE_SYNC;
     world.checkpoints[0] += sync && stepping ? TICK_MS : 0;
-    ARRAY_EACH (life, world.lives) {
-        if (stepping >> (life - world.lives.items) & 1) {
-            life->steps++;
-            world.checkpoints[life->rank] += sync ? 0 : TICK_MS;
-            if (world.checkpoints[sync ? 0 : life->rank] >= world.scenario->training_ms) {
-                life_exit(life, world_draw(1, DYING_MS), 0, NULL);
+    ARRAY_EACH (process, world.processes) {
+        if (stepping >> (process - world.processes.items) & 1) {
+            process->steps++;
+            world.checkpoints[process->rank] += sync ? 0 : TICK_MS;
+            if (world.checkpoints[sync ? 0 : process->rank] >= world.scenario->training_ms) {
+                process_exit(process, world_draw(1, DYING_MS), 0, NULL);
             }
         }
     }
 }
 
-bool training_strike(int rank, enum blow_kind kind)
+bool training_strike(int rank, enum fault_kind kind)
 {
-    for (size_t i = world.lives.count; i-- > 0;) {
-        struct life *life = &world.lives.items[i];
-        if (life->rank != rank || !works(life)) {
+    for (size_t i = world.processes.count; i-- > 0;) {
+        struct simulated_attempt *process = &world.processes.items[i];
+        if (process->rank != rank || !works(process)) {
             continue;
         }
-        if (kind == BLOW_GPU_LOST) {
-            life->machine->broken = life->hung = life->gpu_lost = true;
+        if (kind == FAULT_GPU_LOST) {
+            process->machine->broken = process->hung = process->gpu_lost = true;
             return true;
         }
-        if (kind != BLOW_HANG) {
-            life_exit(life, 0, 1, &training_causes[kind]);
+        if (kind != FAULT_HANG) {
+            process_exit(process, 0, 1, &training_causes[kind]);
             return true;
         }
-        life->hung = life->attempt->role->duty == DUTY_TRAIN;
-        return life->hung;
+        process->hung = process->attempt->role->duty == DUTY_TRAIN;
+        return process->hung;
     }
     return false;
 }
 
-static void life_remove(struct life *life)
+static void process_remove(struct simulated_attempt *process)
 {
-    if (!life->mourned) {
-        mourn(life);
+    if (!process->peers_failed) {
+        fail_peers(process);
     }
-    world.lives.count--;
-    memmove(life, life + 1, (size_t)(world.lives.items + world.lives.count - life) * sizeof *life);
+    world.processes.count--;
+    memmove(process, process + 1,
+            (size_t)(world.processes.items + world.processes.count - process) * sizeof *process);
 }
 
 void training_abandon(const struct machine *machine)
 {
-    for (size_t i = world.lives.count; i-- > 0;) {
-        if (world.lives.items[i].machine == machine) {
-            life_exit(&world.lives.items[i], 0, 128 + SIGKILL, NULL);
-            life_remove(&world.lives.items[i]);
+    for (size_t i = world.processes.count; i-- > 0;) {
+        if (world.processes.items[i].machine == machine) {
+            process_exit(&world.processes.items[i], 0, 128 + SIGKILL, NULL);
+            process_remove(&world.processes.items[i]);
         }
     }
 }
 
-static void read_page(struct life *life)
+static void read_page(struct simulated_attempt *process)
 {
-    struct attempt *attempt = life->attempt;
-    if (life->steps > 0 && !life->attached) {
-        life->attached = attempt->progress.notable = true;
-        attempt_post(attempt, WIRE_EVENT(RANK_ATTACHED, .rank = life->rank, .pid = 2), NULL);
+    struct attempt *attempt = process->attempt;
+    if (process->steps > 0 && !process->attached) {
+        process->attached = attempt->progress.notable = true;
+        attempt_post(attempt, WIRE_EVENT(RANK_ATTACHED, .rank = process->rank, .pid = 2), NULL);
     }
-    if (life->steps > attempt->progress.steps) {
-        attempt->progress.steps = life->steps;
+    if (process->steps > attempt->progress.steps) {
+        attempt->progress.steps = process->steps;
         progress_mark(attempt, SIGNAL_STEPS);
     }
 }
 
-static void tell_exit(const struct life *life)
+static void tell_exit(const struct simulated_attempt *process)
 {
-    struct attempt *attempt = life->attempt;
-    const struct diagnosis *cause = attempt->stopping ? &training_causes[BLOW_NONE] : life->cause;
+    struct attempt *attempt = process->attempt;
+    const struct diagnosis *cause =
+        attempt->stopping ? &training_causes[FAULT_NONE] : process->cause;
     world_tell(DETAIL_PROCESSES, "  %s.%d exits with %d %s", attempt->instance, (int)attempt->id,
-               life->exit_code, cause->error);
-    attempt->exit_code = life->exit_code;
+               process->exit_code, cause->error);
+    attempt->exit_code = process->exit_code;
     sample_post(attempt);
-    if (life->attached) {
+    if (process->attached) {
         attempt_post(attempt,
-                     WIRE_EVENT(RANK_ENDED, .rank = life->rank, .exit_code = life->exit_code),
+                     WIRE_EVENT(RANK_ENDED, .rank = process->rank, .exit_code = process->exit_code),
                      cause);
     }
-    attempt_post(attempt, WIRE_EVENT(EXITED, .exit_code = life->exit_code), cause);
+    attempt_post(attempt, WIRE_EVENT(EXITED, .exit_code = process->exit_code), cause);
 }
 
 /* Returns whether it is gone. */
-static bool observe(struct life *life)
+static bool observe(struct simulated_attempt *process)
 {
-    struct attempt *attempt = life->attempt;
-    if (!attempt->pid && world.now_ms >= MIN(life->start_ms, life->exit_ms)) {
+    struct attempt *attempt = process->attempt;
+    if (!attempt->pid && world.now_ms >= MIN(process->start_ms, process->exit_ms)) {
         attempt->pid = 2;
         attempt_post(attempt, WIRE_EVENT(STARTED, .pid = attempt->pid), NULL);
     }
-    read_page(life);
-    if (life->gpu_lost && attempt->pid && !attempt->stopping) {
-        life->gpu_lost = false;
-        attempt_post(attempt, WIRE_EVENT(FAULTED, .rank = -1), &training_causes[BLOW_GPU_LOST]);
+    read_page(process);
+    if (process->gpu_lost && attempt->pid && !attempt->stopping) {
+        process->gpu_lost = false;
+        attempt_post(attempt, WIRE_EVENT(FAULTED, .rank = -1), &training_causes[FAULT_GPU_LOST]);
     }
     if (attempt->stopping && agent_now(attempt->agent) >= attempt->kill_ms) {
         stop_attempt(attempt, SIGKILL, 0, NULL);
     }
-    if (!life_is_live(life) && attempt->exit_code < 0) {
-        tell_exit(life);
-        if (!life->mourned) {
-            mourn(life);
+    if (!process_is_live(process) && attempt->exit_code < 0) {
+        tell_exit(process);
+        if (!process->peers_failed) {
+            fail_peers(process);
         }
         attempt->stopping = attempt->killing = true;
     }
-    return world.now_ms >= life->gone_ms;
+    return world.now_ms >= process->gone_ms;
 }
 
 void training_observe(struct machine *machine)
 {
-    for (size_t i = 0; i < world.lives.count; i++) {
-        struct life *life = &world.lives.items[i];
-        if (life->machine == machine && observe(life)) {
-            attempt_declare_gone(life->attempt);
-            life_remove(life);
+    for (size_t i = 0; i < world.processes.count; i++) {
+        struct simulated_attempt *process = &world.processes.items[i];
+        if (process->machine == machine && observe(process)) {
+            attempt_declare_gone(process->attempt);
+            process_remove(process);
             i--;
         }
     }
@@ -222,7 +225,7 @@ void training_observe(struct machine *machine)
 
 struct environment variables_build(const struct variables_order *order)
 {
-    next_meeting = order->addresses->master.port;
+    next_rendezvous = order->addresses->master.port;
     return (struct environment){0};
 }
 
@@ -231,22 +234,22 @@ void attempt_launch(struct attempt *attempt, struct attempt *earlier)
     if (earlier) {
         attempt_free(earlier);
     }
-    struct life life = {.machine = attempt->agent->config->data,
-                        .attempt = attempt,
-                        .rank = attempt->default_rank,
-                        .meeting = next_meeting,
-                        .start_ms = world.now_ms + world_draw(1, LAUNCH_MS),
-                        .exit_ms = NEVER,
-                        .gone_ms = NEVER};
-    world_tell(DETAIL_STORY, "%s starts %s.%d", life.machine->name, attempt->instance,
+    struct simulated_attempt process = {.machine = attempt->agent->config->data,
+                                        .attempt = attempt,
+                                        .rank = attempt->default_rank,
+                                        .rendezvous = next_rendezvous,
+                                        .start_ms = world.now_ms + world_draw(1, LAUNCH_MS),
+                                        .exit_ms = NEVER,
+                                        .gone_ms = NEVER};
+    world_tell(DETAIL_STORY, "%s starts %s.%d", process.machine->name, attempt->instance,
                (int)attempt->id);
-    check_start(&life);
-    if (life.machine->broken) {
-        life.hung = life.gpu_lost = true;
-        world.ledger.harms++;
+    check_start(&process);
+    if (process.machine->broken) {
+        process.hung = process.gpu_lost = true;
+        world.checks.costly_faults++;
         world.quiet_ms = MAX(world.quiet_ms, world.now_ms);
     }
-    ARRAY_PUSH(world.lives, life);
+    ARRAY_PUSH(world.processes, process);
 }
 
 void stop_attempt(struct attempt *attempt, int signal, uint64_t grace_ms, const char *reason)
@@ -255,17 +258,17 @@ void stop_attempt(struct attempt *attempt, int signal, uint64_t grace_ms, const 
     if (attempt->origin == ORIGIN_EXTERNAL) {
         launcher_kill(attempt);
     }
-    ARRAY_EACH (life, world.lives) {
-        if (life->attempt != attempt || attempt->killing) {
+    ARRAY_EACH (process, world.processes) {
+        if (process->attempt != attempt || attempt->killing) {
             continue;
         }
         uint64_t kill_ms = agent_now(attempt->agent) + grace_ms;
         attempt->kill_ms = attempt->stopping ? MIN(attempt->kill_ms, kill_ms) : kill_ms;
         attempt->killing = signal == SIGKILL;
         if (signal == SIGKILL || !world.scenario->saves) {
-            life_exit(life, world_draw(1, DYING_MS), 128 + signal, NULL);
-        } else if (!attempt->stopping && !life->hung) {
-            life_exit(life, world_draw(1, 1 + grace_ms * 3 / 2), 0, NULL);
+            process_exit(process, world_draw(1, DYING_MS), 128 + signal, NULL);
+        } else if (!attempt->stopping && !process->hung) {
+            process_exit(process, world_draw(1, 1 + grace_ms * 3 / 2), 0, NULL);
         }
         attempt->stopping = true;
     }

@@ -1,9 +1,9 @@
-/* One run, from its scenario to its verdict. */
+/* One run of a scenario. */
 #include "world.h"
 #include "cli/values.h"
 
 /* After the job's end, for the last orders to take effect. */
-#define AFTERMATH_MS SECONDS(3)
+#define AFTER_END_MS SECONDS(3)
 
 /* Besides training and the timeouts, for back-off, stacks and repeated messages. */
 #define SLACK_MS SECONDS(120)
@@ -55,7 +55,7 @@ bool world_is_over(void)
 
 void world_end_soon(void)
 {
-    world.end_ms = MIN(world.end_ms, world.now_ms + AFTERMATH_MS);
+    world.end_ms = MIN(world.end_ms, world.now_ms + AFTER_END_MS);
 }
 
 TIMER_CALLBACK(on_pulse)
@@ -72,7 +72,8 @@ TIMER_CALLBACK(on_pulse)
             2 * (rules->restart_timeout_ms + rules->node_timeout_ms + rules->grace_ms)) {
         return;
     }
-    bool deserted = headquarters_is_up() && world.headquarters.self->job->instances.count == 0;
+    bool deserted =
+        coordinator_process_is_up() && world.coordinator.self->job->instances.count == 0;
     ARRAY_EACH (machine, world.machines) {
         deserted &= !(*machine)->up;
     }
@@ -107,9 +108,9 @@ void world_begin(const struct scenario *scenario, FILE *trace, enum detail detai
                            .random = scenario->seed,
                            .end_ms = NEVER};
     read_flags(scenario->flags);
-    timer_set(&world.pulse, &world.nature, on_pulse, NULL);
+    timer_set(&world.pulse, &world.world_loop, on_pulse, NULL);
     timer_arm(&world.pulse, 0);
-    headquarters_open();
+    coordinator_process_open();
     pods_open();
     world.quiet_ms = faults_schedule();
 }
@@ -117,8 +118,8 @@ void world_begin(const struct scenario *scenario, FILE *trace, enum detail detai
 char *world_finish(void)
 {
     while (!world_is_over()) {
-        if (world.headquarters.due) {
-            headquarters_run();
+        if (world.coordinator.due) {
+            coordinator_process_run();
         } else {
             loop_step();
         }
@@ -126,9 +127,9 @@ char *world_finish(void)
     check_end();
     world.trace = NULL;
     machines_free();
-    headquarters_close();
+    coordinator_process_close();
     options_free(&world.options);
-    free(world.lives.items);
+    free(world.processes.items);
     free(world.launcher.processes.items);
     free(world.timers.items);
     return world.failure;

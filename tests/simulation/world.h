@@ -1,5 +1,5 @@
-/* What the files of the simulation ask of one another. There is one world at a time, since
- * the stand-ins have the product's signatures and so no argument for it. */
+/* What the files of the simulation share. There is one global world, since the stand-ins have the
+ * product's signatures and so cannot take it as an argument. */
 #pragma once
 
 #include <sys/param.h>
@@ -27,7 +27,7 @@ struct event {
     bool armed;
 };
 
-/* A message, or with no bytes the news of a connection. */
+/* A message; with no bytes, a change in the connection. */
 struct packet {
     uint64_t due_ms;
     uint8_t *bytes;
@@ -46,7 +46,7 @@ struct channel {
     struct channel_owner owner;
 };
 
-/* One life of a pod, and its agent. */
+/* One run of a pod, with its agent. */
 struct machine {
     char name[24];
     int pod;
@@ -75,23 +75,23 @@ struct machine {
 
 struct simulated_pod {
     struct machine *machine; /* the last, or NULL */
-    int lives;
-    struct event birth;
+    int starts;
+    struct event start;
     struct event signal;
-    uint64_t rebirth_ms; /* how long after its agent's end; 0 for never */
-    uint64_t parted_ms;
-    uint64_t parted_until_ms;
+    uint64_t recreate_ms; /* how long after its agent's end; 0 for never */
+    uint64_t partitioned_ms;
+    uint64_t partitioned_until_ms;
 };
 
 /* An attempt as it really is, whatever its agent and the coordinator believe. */
-struct life {
+struct simulated_attempt {
     struct machine *machine;
     struct attempt *attempt;
     int rank;
-    int meeting; /* the port at which it meets its peers */
+    int rendezvous; /* the port that its peers must share */
     bool hung;
     bool gpu_lost; /* and its agent has yet to say so */
-    bool mourned;
+    bool peers_failed;
     bool attached;
     uint64_t steps;
     uint64_t start_ms;
@@ -123,16 +123,16 @@ struct external_launcher {
     uint64_t next_ms; /* of the next launch, or NEVER */
 };
 
-struct headquarters {
+struct coordinator_process {
     struct coordinator *self; /* NULL while none runs */
     struct machine *parent;
     bool under_way;
     bool due;
     bool reported; /* the job's end, in report.json */
-    struct event birth;
+    struct event start;
     struct event_base loop;
     struct channel channel;
-    enum blow_kind doom;
+    enum fault_kind planned_death;
     uint64_t outage_ms;
     uint64_t busy_ms; /* its processor time */
 
@@ -145,13 +145,13 @@ struct headquarters {
 };
 
 /* What the checks remember. */
-struct ledger {
-    int harms;       /* blows that may cost a restart */
-    int resumptions; /* from the journal */
+struct check_state {
+    int costly_faults; /* faults that may cost a restart */
+    int resumptions;   /* from the journal */
     int new_pods;
-    int requests;  /* for a restart */
-    int evictions; /* that have restarted something */
-    bool amnesia;  /* a coordinator has died with a decision that its journal had refused */
+    int requests;       /* for a restart */
+    int evictions;      /* that have restarted something */
+    bool decision_lost; /* a coordinator has died with a decision that it could not journal */
     int starts[INSTANCES_MAX];
     int last_started[INSTANCES_MAX];   /* the attempt, plus one */
     int last_journaled[INSTANCES_MAX]; /* likewise */
@@ -176,17 +176,17 @@ struct world {
     char *failure;
 
     ARRAY(struct event *) timers;
-    struct event_base nature; /* which never pauses */
+    struct event_base world_loop; /* for timers of the world itself, which never pauses */
     struct event pulse;
-    struct event blows[BLOWS_MAX];
-    struct headquarters headquarters;
+    struct event faults[FAULTS_MAX];
+    struct coordinator_process coordinator;
     struct simulated_pod pods[PODS_MAX];
     ARRAY(struct machine *) machines;
-    ARRAY(struct life) lives; /* that their agents have not seen gone */
+    ARRAY(struct simulated_attempt) processes; /* that their agents have not seen gone */
     struct external_launcher launcher;
     uint64_t checkpoints[INSTANCES_MAX];
     bool stopping;
-    struct ledger ledger;
+    struct check_state checks;
 };
 
 extern struct world world;
@@ -219,17 +219,17 @@ void network_unplug(struct machine *machine, bool gently);
 void network_tend(struct machine *machine);
 void network_break(struct machine *machine, bool gently);
 void network_free(struct machine *machine);
-bool network_is_parted(const struct machine *machine);
+bool network_is_partitioned(const struct machine *machine);
 void network_hand_over(const struct node_id *from, const uint8_t *bytes, size_t size);
 
-/* headquarters.c: where the coordinator runs. */
-void headquarters_open(void);
-void headquarters_run(void); /* returns when that coordinator has ended */
-bool headquarters_is_up(void);
-pid_t headquarters_fork(void *machine, bool under_way);
-void headquarters_orphan(const struct machine *machine);
-void headquarters_kill(void);
-void headquarters_close(void);
+/* coordinator.c: where the coordinator runs. */
+void coordinator_process_open(void);
+void coordinator_process_run(void); /* returns when that coordinator has ended */
+bool coordinator_process_is_up(void);
+pid_t coordinator_process_fork(void *machine, bool under_way);
+void coordinator_process_orphan(const struct machine *machine);
+void coordinator_process_kill(void);
+void coordinator_process_close(void);
 
 /* machine.c */
 void pods_open(void);
@@ -241,19 +241,19 @@ void machines_free(void);
 
 /* launcher.c */
 void launcher_pulse(void);
-bool launcher_strike(int rank, enum blow_kind kind);
+bool launcher_strike(int rank, enum fault_kind kind);
 void launcher_kill(struct attempt *attempt);
 bool launcher_is_waiting(const struct machine *machine); /* a rank, for its agent to accept it */
 void launcher_lose_node(const struct machine *machine);
 
 /* training.c */
-extern const struct diagnosis training_causes[]; /* by enum blow_kind */
+extern const struct diagnosis training_causes[]; /* by enum fault_kind */
 extern const struct diagnosis training_peer_lost;
 void training_pulse(void);
 void training_observe(struct machine *machine);
 void training_abandon(const struct machine *machine);
-bool training_strike(int rank, enum blow_kind kind);
-bool life_is_live(const struct life *life);
+bool training_strike(int rank, enum fault_kind kind);
+bool process_is_live(const struct simulated_attempt *process);
 
 /* faults.c: returns when the last of them is over. */
 uint64_t faults_schedule(void);
@@ -261,13 +261,13 @@ uint64_t faults_schedule(void);
 /* checks.c: the promises, against what really happens. */
 void check_event(void);
 void check_reachability(void);
-void check_start(const struct life *life);
+void check_start(const struct simulated_attempt *process);
 void check_testing(const struct machine *machine);
 void check_commit(const struct job *job);
 void check_resumption(const struct job *job);
 void check_end(void);
 
-/* audit.c: the policy against itself. */
+/* audit.c */
 void audit_counts(const struct job *job);
 
 /* roundtrip.c */

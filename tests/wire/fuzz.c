@@ -55,7 +55,7 @@ static void number(Wire__Message *message, const struct node *node)
         Wire__Heartbeat *heartbeat = message->heartbeat;
         heartbeat->last_event = heartbeat->last_event ? heartbeat->last_event : node->last_event;
         heartbeat->answers =
-            heartbeat->answers ? heartbeat->answers : world.headquarters.self->sample_id;
+            heartbeat->answers ? heartbeat->answers : world.coordinator.self->sample_id;
     }
 }
 
@@ -65,14 +65,14 @@ static void hand_over(const struct record *record)
     if (!message) {
         return;
     }
-    struct coordinator *coordinator = world.headquarters.self;
+    struct coordinator *coordinator = world.coordinator.self;
     struct node_id from = {{'a', record->sender % SENDERS}};
     const struct node *node = job_find_node(coordinator->job, &from);
     if (node) {
         number(message, node);
     }
     if (is_small(message)) {
-        world.headquarters.channel.owner.on_message(coordinator, &from, message);
+        world.coordinator.channel.owner.on_message(coordinator, &from, message);
     }
     wire__message__free_unpacked(message, NULL);
 }
@@ -85,14 +85,14 @@ static void advance(void)
     }
     uint64_t wait_ms = preludes_ms[script.record.prelude % COUNT_OF(preludes_ms)];
     if (wait_ms == DEATH) {
-        headquarters_kill();
+        coordinator_process_kill();
     }
     timer_arm(&script.timer, world.now_ms + (wait_ms == DEATH ? 1 : wait_ms));
 }
 
 TIMER_CALLBACK(on_due)
 {
-    if (headquarters_is_up()) {
+    if (coordinator_process_is_up()) {
         hand_over(&script.record);
     }
     advance();
@@ -114,7 +114,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
     world_begin(&scenario, getenv("TRACE") ? stderr : NULL, DETAIL_MESSAGES);
     script.at = data + 1;
     script.end = data + size;
-    timer_set(&script.timer, &world.nature, on_due, NULL);
+    timer_set(&script.timer, &world.world_loop, on_due, NULL);
     advance();
     char *failure = world_finish();
     if (failure) {

@@ -1,4 +1,4 @@
-/* The coordinator's births and deaths, and stand-ins for its journal and files. */
+/* Starts and kills the coordinator, and stands in for its journal and files. */
 #include <signal.h>
 #include <sys/wait.h>
 
@@ -6,55 +6,55 @@
 #include "world.h"
 
 #define PID 1
-#define BIRTH_MS 50
+#define START_MS 50
 
-static struct headquarters *const here = &world.headquarters;
+static struct coordinator_process *const here = &world.coordinator;
 static bool killed;
 
-bool headquarters_is_up(void)
+bool coordinator_process_is_up(void)
 {
     return here->self && !killed;
 }
 
-TIMER_CALLBACK(on_birth)
+TIMER_CALLBACK(on_start)
 {
     here->due = true;
 }
 
-void headquarters_open(void)
+void coordinator_process_open(void)
 {
-    timer_set(&here->birth, &world.nature, on_birth, NULL);
-    here->due = !world.scenario->hosted;
+    timer_set(&here->start, &world.world_loop, on_start, NULL);
+    here->due = !world.scenario->on_node_0;
     here->event_log = json_array();
 }
 
-pid_t headquarters_fork(void *machine, bool under_way)
+pid_t coordinator_process_fork(void *machine, bool under_way)
 {
     here->parent = machine;
     here->under_way = under_way;
-    timer_arm(&here->birth, world.now_ms + world_draw(1, BIRTH_MS));
+    timer_arm(&here->start, world.now_ms + world_draw(1, START_MS));
     return PID;
 }
 
-void headquarters_kill(void)
+void coordinator_process_kill(void)
 {
-    if (headquarters_is_up()) {
+    if (coordinator_process_is_up()) {
         world_tell(DETAIL_STORY, "the coordinator dies");
         killed = here->loop.broken = true;
     }
 }
 
 /* At the job's end, it is given the time to tell the other nodes. */
-void headquarters_orphan(const struct machine *machine)
+void coordinator_process_orphan(const struct machine *machine)
 {
     if (machine != here->parent) {
         return;
     }
-    timer_disarm(&here->birth);
+    timer_disarm(&here->start);
     if (machine->agent.job.finish == FINISH_JOB) {
         world_end_soon();
     } else {
-        headquarters_kill();
+        coordinator_process_kill();
     }
     if (here->reported) {
         world_end_soon(); /* `aimaster run` refuses a directory with a final report */
@@ -70,18 +70,18 @@ static void follow_up(int exit_code)
         local_coordinator_reap(&here->parent->agent, PID,
                                killed ? SIGKILL : W_EXITCODE(exit_code, 0));
     } else if (!here->parent && killed) {
-        timer_arm(&here->birth, world.now_ms + here->outage_ms);
+        timer_arm(&here->start, world.now_ms + here->outage_ms);
     }
     if (!killed) {
         world_end_soon();
     }
 }
 
-void headquarters_run(void)
+void coordinator_process_run(void)
 {
     here->due = killed = here->journal_lacks_decision = false;
     here->loop = (struct event_base){0};
-    if (here->under_way && here->journal_parent != here->parent && world.ledger.amnesia) {
+    if (here->under_way && here->journal_parent != here->parent && world.checks.decision_lost) {
         world_tell(DETAIL_STORY, "the journal does not hold the job, which goes on unwatched");
         world.end_ms = world.now_ms;
         return;
@@ -98,13 +98,13 @@ void headquarters_run(void)
         world_fail("snapshot: the coordinator refuses its own journal");
     }
     here->self = NULL;
-    world.ledger.amnesia |= here->journal_lacks_decision;
+    world.checks.decision_lost |= here->journal_lacks_decision;
     if (!world_is_over()) {
         follow_up(exit_code);
     }
 }
 
-void headquarters_close(void)
+void coordinator_process_close(void)
 {
     ARRAY_EACH (incident, here->incidents) {
         free(incident->data);
@@ -130,20 +130,20 @@ enum journal_reading journal_restore(struct journal *journal, struct job *job,
     return sound ? JOURNAL_RESTORED : JOURNAL_REFUSED;
 }
 
-static void meet_doom(enum blow_kind doom)
+static void die_if_planned(enum fault_kind planned_death)
 {
-    if (here->doom == doom && here->self->decided) {
-        here->doom = BLOW_NONE;
-        headquarters_kill();
+    if (here->planned_death == planned_death && here->self->decided) {
+        here->planned_death = FAULT_NONE;
+        coordinator_process_kill();
     }
 }
 
-/* A coordinator that is killed here runs on to the end of its turn, and nothing comes of that. */
+/* A coordinator that is killed here still finishes its turn, but all that it does is discarded. */
 const char *journal_commit(struct journal *journal, const struct job *job,
                            const struct report_frame *frame)
 {
     (void)journal, (void)frame;
-    meet_doom(BLOW_DIES_BEFORE_COMMIT);
+    die_if_planned(FAULT_DIES_BEFORE_COMMIT);
     here->busy_ms += world.scenario->commit_ms;
     if (killed || world.now_ms < here->journal_fails_until_ms) {
         here->journal_lacks_decision |= here->self->decided && !killed;
@@ -161,7 +161,7 @@ const char *journal_commit(struct journal *journal, const struct job *job,
     here->journal_lacks_decision = false;
     roundtrip_job(job, here->journal);
     check_commit(job);
-    meet_doom(BLOW_DIES_AFTER_COMMIT);
+    die_if_planned(FAULT_DIES_AFTER_COMMIT);
     return NULL;
 }
 
