@@ -22,6 +22,7 @@ def workshop(tmp_path_factory):
     box = Sandbox(tmp_path_factory.mktemp("wheel"))
     # pip keeps what it builds from a commit, and finds it there by name when asked for a wheel.
     box.env["PIP_CACHE_DIR"] = str(box.path / "cache")
+    box.env["SKBUILD_BUILD_DIR"] = "build"  # the same paths each time, for ccache
     yield box
     box.close()
 

@@ -114,7 +114,7 @@ def test_an_import_that_fails_in_the_standby(rig):
         ("kept = open('library.log', 'w')", "keeps a file open for writing"),
         ("import settings", "imports your module settings"),
         ("import socket; kept = socket.socketpair()", "keeps a socket open"),
-        ("import subprocess; child = subprocess.Popen(['sleep', '600'])", "starts a process"),
+        ("import subprocess; child = subprocess.Popen('cat', stdin=-1)", "starts a process"),
         (
             "import signal, threading as t; t.Thread(None, signal.pause, daemon=True).start()",
             "starts a thread",
@@ -256,7 +256,7 @@ def test_a_standby_is_stopped_before_pytorch_makes_a_gpu_context(rig):
 
 
 def test_an_imports_process_is_seen_beside_the_scripts_own(rig):
-    start = "import subprocess; child = subprocess.Popen(['sleep', '600'])"
+    start = "import subprocess; child = subprocess.Popen('cat', stdin=-1)"
     rig.install("heavy", start)
     assert_declined(rig.start(f"{start}; import heavy"), "`import heavy` starts a process")
     assert len(rig.importers("heavy")) == 2
