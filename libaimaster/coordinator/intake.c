@@ -32,7 +32,7 @@ struct node *intake_hello(struct coordinator *self, const struct node_id *from,
                                                       .attempt_id = held->attempt_id,
                                                       .gone = held->gone});
     }
-    const struct node_id *host = self->config->parent;
+    const struct node_id *parent = self->config->parent;
     struct join_request request = {.id = *from,
                                    .name = hello->node,
                                    .logs = hello->logs,
@@ -43,7 +43,7 @@ struct node *intake_hello(struct coordinator *self, const struct node_id *from,
                                    .topology = hello->topology ? &topology : NULL,
                                    .rank = hello->topology ? hello->rank : -1,
                                    .runs_coordinator =
-                                       host && memcmp(host, from, sizeof *host) == 0,
+                                       parent && memcmp(parent, from, sizeof *parent) == 0,
                                    .signal = hello->signal,
                                    .last_event = hello->last_event,
                                    .attempts = attempts};

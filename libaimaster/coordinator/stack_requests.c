@@ -60,7 +60,7 @@ static void conclude(struct coordinator *self, struct stack_request *pending)
         evidence_free(&self->last_stacks);
         evidence_merge(&self->last_stacks, &pending->evidence);
     }
-    /* NOLINTNEXTLINE(clang-analyzer-core.NullDereference): the list holds `survey` */
+    /* NOLINTNEXTLINE(clang-analyzer-core.NullDereference): the list holds `pending` */
     DL_DELETE(self->stack_requests, pending);
     evidence_free(&pending->evidence);
     free(pending);

@@ -275,7 +275,7 @@ const char *journal_commit(struct journal *journal, const struct job *job,
     return NULL;
 }
 
-/* The first value of the first row, as text, in journal->trouble. */
+/* The first value of the first row, as text, in journal->error_text. */
 static bool ask(struct journal *journal, const char *sql)
 {
     sqlite3_stmt *query = NULL;

@@ -129,18 +129,18 @@ static void begin_actor(struct sim *sim, const struct instance *instance)
 
 static struct stack_diagnosis *find(struct sim *sim)
 {
-    struct stack_diagnosis *finding = alloc(sizeof *finding);
-    *finding = (struct stack_diagnosis){.summary = alloc_copy(""),
-                                        .details = alloc_copy(""),
-                                        .program_at_fault = sim->program_at_fault,
-                                        .stall = sim->stall};
+    struct stack_diagnosis *stacks = alloc(sizeof *stacks);
+    *stacks = (struct stack_diagnosis){.summary = alloc_copy(""),
+                                       .details = alloc_copy(""),
+                                       .program_at_fault = sim->program_at_fault,
+                                       .stall = sim->stall};
     if (sim->culprit) {
         struct culprit culprit = {.rank = -1};
         TEXT_COPY(culprit.instance, sim->culprit);
-        ARRAY_PUSH(finding->culprits, culprit);
-        TEXT_COPY(finding->fingerprint, sim->place);
+        ARRAY_PUSH(stacks->culprits, culprit);
+        TEXT_COPY(stacks->fingerprint, sim->place);
     }
-    return finding;
+    return stacks;
 }
 
 static void trace_incident(struct sim *sim, const struct incident *incident)
@@ -423,7 +423,8 @@ void sim_rank_end(struct sim *sim, const char *name, int rank, int exit_code,
     settle(sim);
 }
 
-enum job_answer sim_attach(struct sim *sim, int rank, int world_size, enum retries retries)
+static enum job_answer attach(struct sim *sim, int rank, int world_size, enum retries retries,
+                              uint64_t attempt_id)
 {
     if (!sim->node) {
         join(sim, NULL);
@@ -432,7 +433,7 @@ enum job_answer sim_attach(struct sim *sim, int rank, int world_size, enum retri
                                           .index = rank,
                                           .rank = rank,
                                           .pid = 200,
-                                          .attempt_id = ++sim->attempt_ids,
+                                          .attempt_id = attempt_id,
                                           .trainers = (size_t)world_size,
                                           .retries = retries,
                                           .node = sim->node};
@@ -445,6 +446,18 @@ enum job_answer sim_attach(struct sim *sim, int rank, int world_size, enum retri
     free(reply.reason);
     settle(sim);
     return reply.answer;
+}
+
+enum job_answer sim_attach(struct sim *sim, int rank, int world_size, enum retries retries)
+{
+    return attach(sim, rank, world_size, retries, ++sim->attempt_ids);
+}
+
+enum job_answer sim_attach_again(struct sim *sim, const char *name)
+{
+    const struct instance *instance = named(sim, name);
+    return attach(sim, instance->ranks.items[0].number, (int)sim->job->preload.trainers_expected,
+                  instance->preload.retries, instance->attempt_id);
 }
 
 void sim_evidence(struct sim *sim, const char *culprit, const char *place, bool program_at_fault)
@@ -494,7 +507,7 @@ void sim_trace_processes(struct sim *sim)
 const char *sim_take_trace(struct sim *sim)
 {
     fflush(sim->trace);
-    const char *news = sim->text + sim->taken;
+    const char *unread = sim->text + sim->taken;
     sim->taken = sim->size;
-    return news;
+    return unread;
 }

@@ -54,10 +54,13 @@ void sim_rank_end(struct sim *sim, const char *name, int rank, int exit_code,
 /* Preload only. The rank becomes worker-RANK. */
 enum job_answer sim_attach(struct sim *sim, int rank, int world_size, enum retries retries);
 
+/* The same process, whose node is back after sim_lose_node. */
+enum job_answer sim_attach_again(struct sim *sim, const char *name);
+
 /* Whom the stacks and counters will name from now on; NULL for nobody. */
 void sim_evidence(struct sim *sim, const char *culprit, const char *place, bool program_at_fault);
 
-/* What they will say of a silence from now on. At first, that it is a certain stall. */
+/* What they will say of a pause from now on. At first, that it is a certain stall. */
 void sim_stall(struct sim *sim, enum stall stall);
 
 /* Agents stop answering. */

@@ -249,3 +249,35 @@ Test(preload, a_lost_node_is_one_retryable_fault)
     cr_assert_eq(job_status(sim_job(sim)), JOB_RUNNING);
     sim_free(sim);
 }
+
+/* With restart off, worker-0 is expected to exit after worker-1 has failed, but does not. */
+static struct sim *lose_a_rank_that_was_expected_to_exit(void)
+{
+    struct sim *sim = sim_start_preload("--job-restart-timeout=60");
+    launch(sim, 2, RETRIES_LEFT);
+    sim_exit(sim, "worker-1", 1, &ECC);
+    sim_attach(sim, 1, 2, RETRIES_LEFT);
+    sim_exit(sim, "worker-1", 0, NULL);
+    sim_lose_node(sim);
+    expect_trace(sim, "0.0 failure worker-1/1: none\n");
+    return sim;
+}
+
+Test(preload, a_lost_rank_that_was_expected_to_exit_is_not_waited_for_for_ever)
+{
+    struct sim *sim = lose_a_rank_that_was_expected_to_exit();
+    sim_run_for(sim, SECONDS(61));
+    expect_trace(sim, "60.0 Failed 1\n"
+                      "60.0 exit\n");
+    sim_free(sim);
+}
+
+Test(preload, a_lost_rank_that_is_back_in_time_trains_on)
+{
+    struct sim *sim = lose_a_rank_that_was_expected_to_exit();
+    cr_assert_eq(sim_attach_again(sim, "worker-0"), ANSWER_OK);
+    BEHAVE(sim, "worker-0", .stepping = true);
+    sim_run_for(sim, SECONDS(120));
+    expect_trace(sim, "");
+    sim_free(sim);
+}

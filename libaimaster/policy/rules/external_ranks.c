@@ -79,7 +79,7 @@ static void admit(struct job *job, struct instance *instance, const struct exter
 {
     /* A rank that was still importing when its peers failed attaches now, and its launcher is about
      * to kill it too. It does not begin a new generation. */
-    bool between_generations = job_status(job) == JOB_RESTARTING && !job_is_launched(job);
+    bool between_generations = job->phase == JOB_PHASE_STOPPING;
     bool late = between_generations &&
                 (instance->attempt < 0 || instance->started_ms < job->restart.generation_ms);
     bool stale = happened_before(job, job->preload.restart_at);
@@ -110,6 +110,9 @@ static enum job_answer readmit(struct job *job, struct instance *instance,
         return acted ? ANSWER_KILL : ANSWER_REFUSED;
     }
     instance_revive(job, instance, external->node);
+    if (!external->ended) {
+        instance->restart_deadline_ms = NEVER;
+    }
     exits_rank_attached(job, instance, external->rank, external->pid);
     if (job->preload.restart_uncounted && job->counts.in[INSTANCE_WAITING] == 0) {
         job->preload.restart_uncounted = false;

@@ -37,8 +37,7 @@ static char *other_command(const struct job *job, const struct join_request *req
     }
     return command && command != request->command
                ? alloc_copy("it already has a job, with another command; if they are meant to "
-                            "differ, give all "
-                            "nodes one --job-id")
+                            "differ, give all nodes one --job-id")
                : NULL;
 }
 
@@ -89,10 +88,9 @@ struct node *membership_join(struct job *job, const struct join_request *request
     struct node *known = job_find_node(job, &request->id);
     if (known) {
         known->command = request->command;
+        /* Heartbeats leave out the attempts that are gone, so their numbers are taken here. */
         for (size_t i = 0; i < request->attempts.count; i++) {
-            reconcile_attempt_number(
-                job, known,
-                &request->attempts.items[i]); /* heartbeats leave out attempts that are gone */
+            reconcile_attempt_number(job, known, &request->attempts.items[i]);
         }
         return known;
     }

@@ -104,7 +104,7 @@ void placement_fill_slots(struct job *job)
         }
         spares |= node && !node->slot;
     }
-    /* While a large job forms, a search of all seats at each join would cost too much. */
+    /* While a large job forms, a search of all slots at each join would cost too much. */
     bool due =
         job->restart.generation > 0 || job->cluster.check_ms == job->now_ms + LIVENESS_CHECK_MS;
     for (size_t i = 0;
