@@ -13,8 +13,16 @@ function(criterion_test name)
         ENVIRONMENT "ASAN_OPTIONS=abort_on_error=1;UBSAN_OPTIONS=halt_on_error=1")
 endfunction()
 
-file(GLOB suites RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} CONFIGURE_DEPENDS */CMakeLists.txt)
+file(GLOB_RECURSE suites RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} CONFIGURE_DEPENDS */CMakeLists.txt)
+list(REMOVE_ITEM suites CMakeLists.txt)
 foreach(suite ${suites})
     get_filename_component(directory ${suite} DIRECTORY)
     add_subdirectory(${directory})
 endforeach()
+
+# A sanitized library cannot be preloaded into an interpreter that is not.
+if(NOT AIMASTER_SANITIZE)
+    add_test(NAME processes COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/quick-tier)
+    set_tests_properties(processes PROPERTIES LABELS e2e TIMEOUT 1500
+        ENVIRONMENT AIMASTER_BUILD_DIR=${PROJECT_BINARY_DIR})
+endif()

@@ -2,6 +2,6 @@ add_library(agent STATIC agent.c attempt.c local_coordinator.c name.c shutdown.c
 target_link_libraries(agent PUBLIC job wire diagnosis settings stacks PkgConfig::JANSSON)
 add_dependencies(agent gpu_program)
 
-foreach(part gpu launch link ranks standby stop)
+foreach(part gpu launch link ranks stop warm)
     add_subdirectory(${part})
 endforeach()

@@ -5,7 +5,7 @@
 #include "agent/ranks/attached.h"
 #include "agent/ranks/sample.h"
 #include "agent/ranks/watch.h"
-#include "agent/standby/warm.h"
+#include "agent/warm/warm.h"
 
 void attempt_declare_gone(struct attempt *attempt)
 {

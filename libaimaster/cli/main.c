@@ -7,7 +7,7 @@
 #include <unistd.h>
 
 #include "agent/agent.h"
-#include "agent/standby/adoption.h"
+#include "agent/warm/adoption.h"
 #include "base/self.h"
 #include "cli/commands.h"
 #include "cli/explain.h"

@@ -320,7 +320,7 @@ class AgentFile:
 
 
 class Channels:
-    """The files that agent/standby/import_log.h describes."""
+    """The files that agent/warm/import_log.h describes."""
 
     def __init__(self, variable: str) -> None:
         self.switch(variable)

@@ -1,7 +1,7 @@
 import pytest
 
+from e2e.library.mock_agent import MockAgent
 from gpu.rig import PLUGIN, Gpus
-from guest.mock_agent import MockAgent
 
 # tests/gpu/run names this directory, which needs a GPU.
 collect_ignore = ["device"]

@@ -55,9 +55,7 @@ def test_a_wrong_declaration_would_show(wrong):
 
 @CUDA_12_AND_13
 def test_the_driver(toolkit):
-    names = re.findall(
-        r"DRIVER_(\w+) =", read(SOURCE_DIR / "libaimaster/helpers/gpu/driver.h")
-    )
+    names = re.findall(r"DRIVER_(\w+) =", read(SOURCE_DIR / "libaimaster/helpers/gpu/driver.h"))
     code = '#include <cuda.h>\n#include "helpers/gpu/driver.h"\nDRIVER_FUNCTIONS(SAME_CALL)\n'
     code += "".join(f"SAME(DRIVER_{name}, CUDA_ERROR_{name})\n" for name in names)
     assert len(names) > 5

@@ -26,7 +26,11 @@ def test_the_library_has_no_gpu_hooks_and_passes_its_tests(sandbox):
     for program in "bin/aimaster", "libexec/aimaster/gpu", "libexec/aimaster/stacks":
         (build / program).parent.mkdir(parents=True, exist_ok=True)
         shutil.copy(BUILD_DIR / program, build / program)
-    tests = ["tests/guest/test_library.py", "tests/gpu/test_cuda.py", "tests/gpu/test_watcher.py"]
+    tests = [
+        "tests/e2e/library/test_library.py",
+        "tests/gpu/test_cuda.py",
+        "tests/gpu/test_watcher.py",
+    ]
     command = [sys.executable, "-m", "pytest", "-m", "not slow", *tests]
     inner = sandbox.spawn(command, {"AIMASTER_BUILD_DIR": build}, cwd=SOURCE_DIR)
     assert inner.wait() == 0

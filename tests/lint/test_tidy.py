@@ -7,7 +7,9 @@ from pathlib import Path
 import pytest
 
 TIDY = Path(__file__).with_name("tidy.py")
-BRACES = "Checks: readability-braces-around-statements\nWarningsAsErrors: '*'\nHeaderFilterRegex: .*"
+BRACES = (
+    "Checks: readability-braces-around-statements\nWarningsAsErrors: '*'\nHeaderFilterRegex: .*"
+)
 BAD = "static inline int sign(int x) { if (x) return 1; return 0; }"
 
 

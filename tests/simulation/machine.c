@@ -10,8 +10,8 @@
 #include "agent/ranks/usage.h"
 #include "agent/ranks/watch.h"
 #include "agent/shutdown.h"
-#include "agent/standby/warm.h"
 #include "agent/teardown.h"
+#include "agent/warm/warm.h"
 #include "wire/message.h"
 #include "world.h"
 

@@ -14,9 +14,9 @@
 #include "agent/ranks/listener.h"
 #include "agent/ranks/sample.h"
 #include "agent/ranks/watch.h"
-#include "agent/standby/warm.h"
 #include "agent/stop/stop.h"
 #include "agent/teardown.h"
+#include "agent/warm/warm.h"
 #include "base/text.h"
 
 static void read_evidence(struct attempt *attempt)

@@ -7,7 +7,7 @@ import pytest
 
 import harness
 from e2e.scenario import RETRY
-from warm.rig import WARM, kill_attempt, starts, wait_standby
+from e2e.warm.rig import WARM, kill_attempt, starts, wait_standby
 
 HANGS = "--enable-job-hang-detection --job-hang-interval=10 --job-startup-timeout=1h"
 COMPLETIONS = {"AIMASTER_NCCL_COMPLETIONS": "1"}

@@ -1,1 +1,0 @@
-criterion_test(base SOURCES test_spawn.c test_url.c test_writer.c LIBRARIES base)

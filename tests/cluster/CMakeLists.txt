@@ -1,1 +1,0 @@
-criterion_test(scheduler SOURCES test_hostlist.c test_scheduler.c LIBRARIES options)

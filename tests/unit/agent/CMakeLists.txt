@@ -1,0 +1,1 @@
+criterion_test(agent SOURCES test_identity.c test_recent_lines.c LIBRARIES options)

@@ -1,0 +1,1 @@
+criterion_test(base SOURCES test_proc.c test_spawn.c test_url.c test_writer.c LIBRARIES base)

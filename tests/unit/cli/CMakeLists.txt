@@ -1,0 +1,1 @@
+criterion_test(cli SOURCES test_hostlist.c test_options.c test_scheduler.c LIBRARIES options)

@@ -1,0 +1,1 @@
+criterion_test(wire SOURCES test_wire.c LIBRARIES options)
