@@ -177,7 +177,6 @@ static void settle(struct job *job)
 struct job_reply job_step(struct job *job, struct job_time time, const struct job_input *input,
                           struct job_output *output)
 {
-
     job->now_ms = time.now_ms;
     job->wall_ms = time.wall_ms;
     job->output = output;

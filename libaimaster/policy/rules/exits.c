@@ -61,11 +61,6 @@ void exits_hardware_failed(struct job *job, struct instance *instance,
     }
 }
 
-void job_instance_gone(struct job *job, struct instance *instance)
-{
-    instance_mark_gone(job, instance);
-}
-
 /* A launcher has started its ranks again, so their earlier deaths explain nothing. */
 static void forget_last_launch(struct job *job, struct instance *instance)
 {

@@ -8,7 +8,6 @@ void exits_instance_exited(struct job *job, struct instance *instance, int exit_
                            const struct diagnosis *diagnosis);
 void exits_hardware_failed(struct job *job, struct instance *instance,
                            const struct diagnosis *diagnosis);
-void job_instance_gone(struct job *job, struct instance *instance);
 void exits_rank_attached(struct job *job, struct instance *instance, int number, int pid);
 void exits_rank_raised(struct job *job, struct instance *instance, int number,
                        const struct diagnosis *diagnosis);
