@@ -17,8 +17,7 @@ static char *settle_framework(struct topology *topology)
         }
         decider = role->framework ? role : decider;
     }
-    topology->framework = FRAMEWORK_PYTORCH + parse_choice(decider ? decider->framework : "pytorch",
-                                                           "pytorch|tensorflow|mxnet|paddle");
+    topology->framework = parse_choice(decider ? decider->framework : "pytorch", FRAMEWORK_NAMES);
     return NULL;
 }
 

@@ -126,14 +126,25 @@ struct assignments topology_assignments(const struct topology *topology, int slo
     return assignments;
 }
 
+const char *framework_name(unsigned framework)
+{
+    const char *name = FRAMEWORK_NAMES;
+    for (; name && framework > 0; framework--) {
+        name = strchr(name, '|');
+        name = name ? name + 1 : NULL;
+    }
+    return name;
+}
+
 char *topology_text(const struct topology *topology)
 {
-    static const char *const frameworks[] = {"auto",  "pytorch", "tensorflow",
-                                             "mxnet", "paddle",  "no framework"};
+    const char *framework = topology->framework == FRAMEWORK_NONE
+                                ? "no framework"
+                                : framework_name(topology->framework);
     char *text;
     FILE *out = open_memstream(&text, &(size_t){0});
-    fprintf(out, "%d node%s, %s", topology->nodes, topology->nodes == 1 ? "" : "s",
-            frameworks[topology->framework]);
+    fprintf(out, "%d node%s, %.*s", topology->nodes, topology->nodes == 1 ? "" : "s",
+            (int)strcspn(framework, "|"), framework);
     ARRAY_EACH (role, topology->roles) {
         fprintf(out, ", %s=%d", role->name, role->count);
     }

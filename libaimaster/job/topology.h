@@ -6,14 +6,19 @@
 #include "base/alloc.h"
 #include "job/role.h"
 
+/* The journal stores these numbers, so add a new framework last, here and in FRAMEWORK_NAMES. */
 enum framework {
     FRAMEWORK_AUTO,
     FRAMEWORK_PYTORCH,
     FRAMEWORK_TENSORFLOW,
     FRAMEWORK_MXNET,
     FRAMEWORK_PADDLE,
-    FRAMEWORK_NONE
+    FRAMEWORK_NONE,
 };
+#define FRAMEWORK_NAMES "auto|pytorch|tensorflow|mxnet|paddle|none"
+
+/* Its word in FRAMEWORK_NAMES, which ends at a bar. NULL if there is no such framework. */
+const char *framework_name(unsigned framework);
 
 struct topology_role {
     char name[32];

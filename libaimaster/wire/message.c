@@ -50,7 +50,7 @@ static uint64_t checked_size(const Wire__Topology *topology)
         instances += topology->roles[i]->count;
     }
     bool valid = topology->n_roles <= ROLES_MAX && topology->nodes <= NODES_MAX &&
-                 topology->framework <= FRAMEWORK_NONE && instances >= topology->nodes &&
+                 framework_name(topology->framework) && instances >= topology->nodes &&
                  instances <= JOB_INSTANCES_MAX &&
                  instances <= (uint64_t)topology->nodes * NODE_INSTANCES_MAX;
     return valid ? instances : 0;
