@@ -65,7 +65,7 @@ static void remove_from_job(struct coordinator *self, const struct node_id *id)
     }
 }
 
-/* the policy refuses these nodes itself, and says why. */
+/* The policy refuses these nodes itself, and says why. */
 static bool is_of_another_job(struct coordinator *self, const Wire__Hello *hello)
 {
     uint64_t command = self->config->command;
@@ -93,8 +93,9 @@ static void check_early_nodes(struct coordinator *self, const Wire__Settings *jo
     admission->provisional = false;
 }
 
-/* What differs on a node that is older than the launch, or NULL. Such a node may be left over, or
- * may have come early with settings of its own. A scheduler's job id shows that it is neither. */
+/* The settings that differ on a node that is older than the launch, or NULL. Such a node may be
+ * left over, or may have come early with settings of its own. A scheduler's job id shows that it is
+ * neither. */
 static char *doubts_about(const struct admission_state *admission, const Wire__Hello *hello)
 {
     uint64_t job_age_ms = clock_monotonic_ms() - admission->launched_ms;
@@ -103,7 +104,8 @@ static char *doubts_about(const struct admission_state *admission, const Wire__H
                                     : NULL;
 }
 
-/* A second node with the same rank decides it: the newer one is of this launch. */
+/* A node that may be left over waits for a while. If a newer node claims the same rank, that one is
+ * of this launch, and the older one is refused. */
 static enum admission_verdict check_doubtful(struct coordinator *self, const Wire__Hello *hello,
                                              char **reason)
 {
@@ -129,7 +131,8 @@ static bool needs_comparing(const struct admission_state *admission, const Wire_
     if (!job || !hello->settings || hello->settings->node == job->node) {
         return false;
     }
-    /* A scheduler's pods may differ, but its job id is the same for each step and requeue. */
+    /* Under a scheduler, the pods of one job may differ. But the scheduler's job id is the same for
+     * each step and requeue, so a node that comes from another job is still compared. */
     return hello->previous ? hello->previous->node != job->node : !*hello->job_id;
 }
 
@@ -158,7 +161,8 @@ enum admission_verdict admission_check(struct coordinator *self, const struct no
     return verdict;
 }
 
-/* With no new node yet, the job that this one comes from stands in for the launch. */
+/* The first node gives the job its settings. If it comes from an earlier job, that job's settings
+ * are used until a new node joins. */
 static void take_settings_from(struct admission_state *admission, const Wire__Hello *hello)
 {
     uint64_t now_ms = clock_monotonic_ms();
@@ -167,7 +171,7 @@ static void take_settings_from(struct admission_state *admission, const Wire__He
     admission->provisional = hello->previous != NULL;
 }
 
-/* Once for a job: its nodes may all differ in the same way. */
+/* Warns only once, since all of a job's nodes may differ in the same way. */
 static void warn_of_differences(struct coordinator *self, const Wire__Hello *hello,
                                 const char *names)
 {

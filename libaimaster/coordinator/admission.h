@@ -1,5 +1,6 @@
-/* Keeps out a node that an earlier launch has left over, by comparing its settings with the job's.
- * The job's are node 0's, or those of a separate coordinator's first node. */
+/* Refuses a node that is left over from an earlier launch, by comparing its settings with the
+ * job's. The job's settings are node 0's, or those of the first node to join a separate
+ * coordinator. */
 #pragma once
 
 #include <stdbool.h>
@@ -26,7 +27,7 @@ struct admission_state {
 };
 
 enum admission_verdict {
-    ADMISSION_PASS, /* on to the policy, which has its own reasons to refuse */
+    ADMISSION_PASS, /* pass it to the policy, which may still refuse it */
     ADMISSION_WAIT, /* send no answer; the agent repeats its Hello */
     ADMISSION_REFUSE,
 };

@@ -9,8 +9,8 @@
 
 #define SWEEP_MS 250
 
-/* Each commit of a large job takes blocks of many megabytes. Fresh from the kernel, they would
- * cost it a fifth of its time in page faults. */
+/* Each commit of a large job allocates blocks of many megabytes. malloc reuses blocks up to this
+ * size, since new ones from the kernel would cost a fifth of the commit's time in page faults. */
 #define LARGEST_REUSED_SIZE (32 * 1024 * 1024)
 
 static void finish(struct coordinator *self)
@@ -52,7 +52,7 @@ static void publish(struct coordinator *self, const struct job_event *events, si
             break;
         case JOB_EVENT_JOB_RESTART:
         case JOB_EVENT_INSTANCE_RESTART:
-            break; /* the incident or the notice before it has said so */
+            break; /* an incident or a notice has already told users */
         }
     }
 }
@@ -70,8 +70,8 @@ static bool someone_awaits_the_end(struct coordinator *self, bool parent_too)
     return false;
 }
 
-/* Our parent is told of the end last. Until then it starts a new coordinator if we die, and that
- * one tells the other nodes. */
+/* Our parent agent is the last to be told that the job has ended. Until then it starts a new
+ * coordinator if we die, and that one tells the other nodes. */
 static void tell_parent_of_the_end(struct coordinator *self)
 {
     const struct node_id *parent = self->config->parent;
@@ -200,7 +200,7 @@ static void on_signal(evutil_socket_t signal, short what, void *data)
     end_turn(self);
 }
 
-/* Returns a new string if it cannot go on. */
+/* Returns the reason, as a new string, if the job cannot be resumed. */
 static char *restore(struct coordinator *self)
 {
     const struct coordinator_config *config = self->config;

@@ -1,4 +1,4 @@
-/* The policy's actions become messages, which leave once the journal has them. */
+/* The policy's actions become messages, which are sent once the journal has the decision. */
 #include "coordinator/internal.h"
 #include "wire/message.h"
 
@@ -28,7 +28,7 @@ static Wire__Order order_of(const struct job *job, const struct action *action)
     return order;
 }
 
-/* A run of orders for one node, as one message. */
+/* Sends consecutive orders for one node as one message. */
 static void send_orders(struct coordinator *self, const struct action *actions, size_t count)
 {
     const struct job *job = self->job;

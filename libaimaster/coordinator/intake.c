@@ -5,8 +5,8 @@
 #include "coordinator/internal.h"
 #include "wire/message.h"
 
-/* A new string. It is empty for a node on our own machine: each peer reaches that as it reaches
- * us. */
+/* The sender's host, as a new string. It is empty for a node on our own machine, which other nodes
+ * reach at the coordinator's address. */
 static char *host_of_sender(const struct coordinator *self, const Wire__Endpoint *endpoint)
 {
     if (*endpoint->hostname) {
@@ -157,7 +157,7 @@ static void on_external_rank(struct coordinator *self, struct node *node,
     free(reason);
 }
 
-/* Returns false for an event that this node has no business sending. */
+/* Returns false for an event that this node is not allowed to send. */
 static bool find_input_kind(const struct job *job, const struct node *node,
                             const Wire__Event *event, enum input_kind *kind)
 {

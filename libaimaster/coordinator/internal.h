@@ -1,4 +1,4 @@
-/* What the files of coordinator/ ask of one another. */
+/* What the files of coordinator/ share. */
 #pragma once
 
 #include "base/clock.h"
@@ -23,7 +23,8 @@ struct session {
     UT_hash_handle hh;
 };
 
-/* The journal or the report. The more a write has cost, the longer the next is put off. */
+/* When to write the journal or the report. The more a write has cost, the longer the next is
+ * delayed. */
 struct periodic_write {
     uint64_t done_ms;
     uint64_t cost_ms;
@@ -57,7 +58,7 @@ struct coordinator {
     struct journal *journal;
     struct periodic_write commit;
     bool decided;      /* a decision is not journalled yet, so all messages are held */
-    size_t dispatched; /* how many of output.actions have been */
+    size_t dispatched; /* how many of output.actions have been dispatched */
     bool journal_failing;
 
     uint64_t sample_id;
@@ -89,7 +90,7 @@ static inline struct job_reply coordinator_step(struct coordinator *self,
     return job_step(self->job, job_last_time(self->job), input, &self->output);
 }
 
-/* The count waits for the next write, so that bad messages cannot keep the disk busy. */
+/* Counting a drop causes no write of its own, so that bad messages cannot keep the disk busy. */
 static inline void count_drop(struct coordinator *self, enum drop why, uint64_t count)
 {
     self->frame.dropped[why] += count;

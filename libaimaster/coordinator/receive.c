@@ -136,8 +136,8 @@ static void on_message(struct coordinator *self, struct session *session, struct
     }
 }
 
-/* An agent that has seen a later epoch would ignore us. We hold the job's address now, so that
- * coordinator is gone, and only its wall clock was ahead of ours. */
+/* An agent that has seen a later epoch would ignore us. That epoch's coordinator is gone, since we
+ * hold the job's address now; its wall clock was just ahead of ours. So we take a higher epoch. */
 static void overtake_epoch(struct coordinator *self, const Wire__Message *message)
 {
     if (message->version == WIRE_VERSION && message->epoch > self->epoch &&

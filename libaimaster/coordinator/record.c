@@ -124,7 +124,8 @@ void record_report(struct coordinator *self)
 {
     uint64_t began_ms = clock_thread_ms();
     note_logs(self);
-    /* An idle job leaves the disk alone, unless finding that out would double a large cost. */
+    /* An unchanged report is not written. The check costs as much as a write, so it is skipped when
+     * writes are slow. */
     uint64_t hash = self->report.cost_ms > CHEAP_MS ? 0 : report_hash(self->job, &self->frame);
     int error = 0;
     if (!hash || hash != self->report_hash) {

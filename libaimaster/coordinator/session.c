@@ -34,8 +34,8 @@ void session_owe_ack(struct coordinator *self, struct session *session)
     self->output.changed = true;
 }
 
-/* Call it right after a commit. While the journal fails, the acks make the agents keep their
- * events. */
+/* Call it right after a commit. While commits fail, the acks confirm no new event, so the agents
+ * keep those events. */
 void sessions_send_acks(struct coordinator *self)
 {
     ARRAY_EACH (id, self->pending_acks) {

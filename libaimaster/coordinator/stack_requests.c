@@ -1,4 +1,4 @@
-/* Gathers counters and stacks from every agent, and has them diagnosed. */
+/* Collects counters and stacks from every agent, and passes them to the hang diagnosis. */
 #include <stdio.h>
 #include <utlist.h>
 

@@ -12,7 +12,7 @@
 #include "policy/snapshot/snapshot.h"
 
 #define APPLICATION_ID 0x41494d4a /* "AIMJ" */
-#define LARGE_JOB 10000           /* instances, from which larger pages save system calls */
+#define LARGE_JOB 10000           /* instances; from this size, larger pages save system calls */
 #define SLACK_SIZE (128 << 10)    /* for the incidents to come */
 #define TEXT(number) #number
 #define NUMBER(number) TEXT(number)
@@ -85,8 +85,8 @@ static int keep_path(sqlite3_vfs *vfs, const char *path, int capacity, char *out
     return SQLITE_OK;
 }
 
-/* SQLite's own, with no locks: job.lock keeps other writers out, and some file systems have none.
- * It leaves paths as they are, where SQLite would resolve their links. */
+/* SQLite's file access without locks: job.lock keeps other writers out, and some file systems have
+ * no locks. It leaves paths as they are, where SQLite would resolve their links. */
 static const char *vfs_name(void)
 {
     static sqlite3_vfs vfs;
@@ -164,7 +164,7 @@ static bool put_rows(sqlite3_stmt *insert, const struct journal *journal, const 
     return done;
 }
 
-/* SQLite uses their pages again, so the file stops growing. */
+/* SQLite reuses the deleted rows' pages, so the file stops growing. */
 static bool delete_incidents(struct journal *journal, size_t count)
 {
     char *sql =

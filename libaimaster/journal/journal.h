@@ -8,7 +8,7 @@
 
 struct journal;
 
-/* Touches nothing yet: a commit makes the file if there is none. `run_dir` must outlive it. */
+/* Opens no file yet: a commit creates it if there is none. `run_dir` must outlive the journal. */
 struct journal *journal_open(const char *run_dir);
 void journal_close(struct journal *journal);
 
@@ -20,6 +20,7 @@ enum journal_reading journal_restore(struct journal *journal, struct job *job,
                                      struct report_frame *frame, const struct node_id *parent,
                                      char **error);
 
-/* Returns once all is on the disk, or else why none of it is. It may be tried again. */
+/* Writes everything or nothing. Returns NULL once it is on the disk, or else the error. A commit
+ * that failed may be tried again. */
 const char *journal_commit(struct journal *journal, const struct job *job,
                            const struct report_frame *frame);

@@ -8,7 +8,7 @@
 
 struct family {
     FILE *out;
-    const char *name; /* less "aimaster_" */
+    const char *name; /* without the prefix "aimaster_" */
 };
 
 struct family family_begin(FILE *out, const char *type, const char *name, const char *help);

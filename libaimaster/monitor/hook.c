@@ -112,7 +112,8 @@ static void receive(struct runner *runner)
             serve_first(runner, "skipped, since the command is too far behind");
         }
     }
-    /* A reset is told before the lines that are still there. */
+    /* ECONNRESET is reported before the lines that are still queued, so it does not end the
+     * input. */
     if (size == 0 || (errno != EAGAIN && errno != ECONNRESET)) {
         runner->closed_ms = MIN(runner->closed_ms, clock_monotonic_ms());
     }
@@ -176,7 +177,7 @@ static void run_events(struct runner *runner)
     }
 }
 
-/* Every signal stays blocked: only the socket's closing ends it. */
+/* Every signal stays blocked, so the runner exits only when the socket closes. */
 static _Noreturn void become_runner(const char *command, const char *run_dir)
 {
     char *log_path = alloc_printf("%s/" HOOK_LOG, run_dir);

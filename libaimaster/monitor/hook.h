@@ -1,5 +1,5 @@
-/* --on-event: a process of its own runs the command for each event, in order. It ends
- * all that the command started when our socket closes, as a SIGKILL of ours does too. */
+/* --on-event: a separate process runs the command for each event, in order. When our socket closes,
+ * even through a SIGKILL of the coordinator, that process ends all that the command started. */
 #pragma once
 
 #include <stdint.h>

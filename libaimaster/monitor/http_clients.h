@@ -21,7 +21,8 @@ void clients_limit(struct clients *clients, struct evhttp *http);
 /* The bevcb that clients_limit sets, for a server that has more to do to each stream. */
 struct bufferevent *clients_admit(struct event_base *base, void *data);
 
-/* Forgets those that have left, and ends those that have stayed too long or hold too much. */
+/* Forgets the clients that have left, and closes those that have stayed too long or hold too much
+ * memory. */
 void clients_sweep(struct clients *clients);
 
 /* Whether any answer has yet to be sent. */

@@ -1,4 +1,4 @@
-/* The series of the nodes' GPUs. A reading that is unknown has none. */
+/* The metrics of the nodes' GPUs. A reading that is unknown gets no series. */
 #include <math.h>
 
 #include "monitor/family.h"

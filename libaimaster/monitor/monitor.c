@@ -1,4 +1,4 @@
-/* All that runs on the coordinator's thread starts here. */
+/* The monitor's work on the coordinator's thread. server.c has a thread of its own. */
 #include "monitor/monitor.h"
 
 #include <errno.h>
@@ -16,7 +16,7 @@
 #define SLICE_ROWS 8192
 #define SLICE_MS 20
 
-/* A report is served for this many times as long as it took to make. */
+/* A cached report is served for this many times as long as it took to make. */
 #define REPORT_LIFE 20
 
 struct monitor {
@@ -29,7 +29,7 @@ struct monitor {
     struct retention retention;
     struct rotation rotation;
     struct server *server;    /* NULL without --http */
-    struct snapshot *copying; /* not yet whole */
+    struct snapshot *copying; /* the snapshot that is being filled */
     struct event *slicer;
     char *report; /* NULL unless someone has just asked for it */
     uint64_t report_expiry_ms;

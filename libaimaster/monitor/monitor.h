@@ -14,7 +14,7 @@ struct monitor_options {
     bool per_rank_metrics;
 };
 
-/* All of it outlives the monitor. */
+/* Everything that it points to must outlive the monitor. */
 struct monitor_config {
     const struct monitor_options *options;
     struct event_base *base;

@@ -1,5 +1,5 @@
-/* The status page: the files of page/ as one, and the data that they draw. That data's
- * shape is private to the two; /api/v1/job is the document for others. */
+/* The status page: the files of page/ joined into one, and the data that they draw. Only the page
+ * reads that data; other programs use /api/v1/job. */
 #include <fcntl.h>
 #include <unistd.h>
 

@@ -40,7 +40,7 @@ static const struct view {
     {"/api/v1/job", "application/json", report_render, WANT_REPORT, false},
 };
 
-/* A request that a snapshot begun at `due_ms` or later will answer. */
+/* A request that waits for a snapshot. One that was begun at `due_ms` or later answers it. */
 struct waiter {
     struct evhttp_request *request;
     const struct view *view;
@@ -62,7 +62,7 @@ struct server {
     struct event *alarm;
     struct clients clients;
     ARRAY(struct waiter) waiters;
-    uint64_t news_ms;  /* the pace of open pages */
+    uint64_t news_ms;  /* how often open pages are updated */
     uint64_t watch_ms; /* until when a page that was answered is expected back */
     struct snapshot *last;
     uint64_t farewell_ms;
@@ -250,7 +250,7 @@ static void on_request(struct evhttp_request *request, void *data)
     serve_at_once(data, request, path ? path : "");
 }
 
-/* With no descriptor left, trying again at once would spin. The next wake does it. */
+/* With no descriptor left, trying again at once would spin. on_wake enables the listener again. */
 static void on_accept_error(struct evconnlistener *listener, void *data)
 {
     (void)data;
@@ -316,7 +316,7 @@ unsigned server_poll(struct server *server, bool ready)
 {
     server->turned_ms = clock_monotonic_ms();
     server->ready = ready;
-    /* No more is copied while the last copy waits to be rendered. */
+    /* No new snapshot is made while the last one waits to be rendered. */
     return server->delivered ? 0 : atomic_exchange(&server->wants, 0);
 }
 

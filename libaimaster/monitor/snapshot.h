@@ -15,7 +15,7 @@ struct instance_row {
     enum instance_state state;
     int attempt;
     int exit_code;
-    bool should_step;    /* it has begun to, and is in no section */
+    bool should_step;    /* it has begun to step, and is in no section */
     uint64_t quiet_ms;   /* since its last progress */
     uint64_t sampled_ms; /* the attempt's age when the two below were reported */
     uint64_t cpu_ms;
@@ -83,7 +83,8 @@ struct snapshot {
 
 struct snapshot *snapshot_begin(const struct monitor_config *config, unsigned wants);
 
-/* Copies about that many rows, and the rest once they are done. Returns whether it is whole. */
+/* Copies about `rows` more rows, and after the last row the remaining fields. Returns whether the
+ * snapshot is complete. */
 bool snapshot_fill(struct snapshot *snapshot, size_t rows, const struct event_log *events,
                    const char *report);
 void snapshot_free(struct snapshot *snapshot);

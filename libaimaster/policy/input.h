@@ -22,22 +22,22 @@ struct join_request {
     const char *name;
     const char *logs;
     const char *job_id; /* may be empty */
-    bool job_id_given;  /* by --job-id, and not by a scheduler */
-    uint64_t command;   /* a hash */
+    bool job_id_given;  /* set by --job-id, not by a scheduler */
+    uint64_t command;   /* a hash of its command line */
     uint64_t run_id;    /* of the job that it has worked for, or 0 */
     struct endpoint endpoint;
     const struct topology *topology; /* NULL if it starts nothing */
     int rank;                        /* below topology->nodes; -1 for a spare */
     bool runs_coordinator;
-    int signal; /* that has told it to stop, or 0 */
+    int signal; /* the signal that told it to stop, or 0 */
     uint64_t
         last_event; /* its events up to this one were for another coordinator, and are skipped */
     struct running_attempts attempts;
 };
 
 struct node_report {
-    uint64_t last_event;              /* that the agent had sent before */
-    struct running_attempts attempts; /* all that are not gone */
+    uint64_t last_event;              /* the last event that the agent sent before this report */
+    struct running_attempts attempts; /* all that still have processes */
     const struct gpu_reading *gpus;
     size_t gpu_count;
 };
@@ -49,18 +49,18 @@ struct external_rank {
     int rank;
     int pid;
     uint64_t attempt_id;
-    size_t trainers; /* how many training ranks the launcher's variables speak of */
+    size_t trainers; /* training ranks, according to the launcher's variables */
     enum retries retries;
     bool again; /* its agent has announced it before */
     bool ended; /* and it has ended since */
     struct node *node;
 };
 
-/* Each comment names the fields of struct job_input that the kind uses. */
+/* Each comment names the fields of struct job_input that the kind uses. Any note follows them. */
 enum input_kind {
     INPUT_TICK, /* does what is due. Give one before any other input of a later time */
 
-    /* Of a node. All but INPUT_JOIN have `node`. */
+    /* About a node. All but INPUT_JOIN have `node`. */
     INPUT_JOIN,           /* join. The reply has the node, or why it is refused */
     INPUT_NODE_HEARD,     /* any message has come from it */
     INPUT_EVENT_NUMBER,   /* id. Refused unless that is the node's next event */
@@ -70,20 +70,20 @@ enum input_kind {
     INPUT_NODE_LEFT,      /* its agent has exited. The node may be freed */
     INPUT_NODE_LEFT_OVER, /* it has turned out to be of an earlier launch. The node may be freed */
 
-    /* Of an instance's present attempt. All have `instance`. */
-    INPUT_STARTED,       /* pid */
-    INPUT_SAMPLE,        /* sample; node: which took it */
-    INPUT_STOP_ORDERED,  /* with_job. Its agent has an order to stop, which the journal may lack */
-    INPUT_FAULTED,       /* diagnosis. Its hardware has failed, even if it still runs */
-    INPUT_EXITED,        /* exit_code, diagnosis. Its first process; others may still run */
-    INPUT_GONE,          /* all its processes */
+    /* About an instance's current attempt. All have `instance`. */
+    INPUT_STARTED,      /* pid */
+    INPUT_SAMPLE,       /* sample; node: the one that took the sample */
+    INPUT_STOP_ORDERED, /* with_job. Its agent has an order to stop, which the journal may lack */
+    INPUT_FAULTED,      /* diagnosis. Its hardware has failed, even if it still runs */
+    INPUT_EXITED, /* exit_code, diagnosis. Its first process has exited; others may still run */
+    INPUT_GONE,   /* all its processes have ended */
     INPUT_RANK_ATTACHED, /* rank, pid. It replaces an earlier rank of that number */
     INPUT_RANK_SAMPLE,   /* rank, rank_sample: its steps and their times */
     INPUT_RANK_RAISED,   /* rank, or -1 if only the output shows the uncaught error; diagnosis, or
                             NULL to withdraw it */
     INPUT_RANK_ENDED,    /* rank, diagnosis; exit_code, or -1 if the rank recorded none */
 
-    INPUT_EXTERNAL_RANK, /* external. The reply says whether it is taken in */
+    INPUT_EXTERNAL_RANK, /* external. The reply says whether the rank is accepted */
 
     /* Answers to actions. */
     INPUT_ALL_SAMPLED, /* id */
@@ -129,5 +129,5 @@ enum job_answer {
 struct job_reply {
     enum job_answer answer;
     char *reason;      /* a new string, if a join, an external rank or a restart is not OK */
-    struct node *node; /* that has joined */
+    struct node *node; /* the node that has joined */
 };

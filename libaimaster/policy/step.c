@@ -158,8 +158,9 @@ static struct job_reply apply(struct job *job, const struct job_input *input)
     return reply;
 }
 
-/* These inputs come first in a message whose rest may change the picture. A node that is heard
- * again, say, must get no new attempt before its heartbeat has shown what it still runs. */
+/* These inputs come first in a message, and no decision is made until the rest is applied. For
+ * example, a node that is heard again must get no new attempt before its heartbeat has shown what
+ * it still runs. */
 static bool more_will_follow(enum input_kind kind)
 {
     return kind == INPUT_NODE_HEARD || kind == INPUT_EVENT_NUMBER || kind == INPUT_RANK_SAMPLE;

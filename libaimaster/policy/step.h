@@ -7,7 +7,7 @@
 #include "policy/model/output.h"
 
 struct job_time {
-    uint64_t now_ms;  /* on a clock that stands still while the coordinator does */
+    uint64_t now_ms;  /* leaves out the time for which the coordinator was paused or dead */
     uint64_t wall_ms; /* since 1970 */
 };
 
@@ -18,7 +18,7 @@ struct job_reply job_step(struct job *job, struct job_time time, const struct jo
 /* No INPUT_TICK is needed before this. */
 uint64_t job_deadline(const struct job *job);
 
-/* The time of the last step, for an input that happens in the same instant. */
+/* The time of the last job_step, for an input that happens in the same instant. */
 static inline struct job_time job_last_time(const struct job *job)
 {
     return (struct job_time){job->now_ms, job->wall_ms};

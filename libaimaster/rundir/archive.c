@@ -8,11 +8,11 @@
 #include "base/disk.h"
 #include "rundir/report_entries.h"
 
-/* Memory keeps this many, and the others leave in batches of as many. */
+/* Memory keeps this many incidents. Older ones are archived in batches of the same size. */
 #define INCIDENTS_AT_HAND 16
 #define ALWAYS_KEPT_SIZE (512 * 1024)
 
-/* What comes before each incident's row and entry. The entry has its terminator. */
+/* The header of each incident's journal row and report entry. The entry's size includes its NUL. */
 struct sizes {
     size_t row;
     size_t entry;
@@ -61,7 +61,7 @@ static bool move_incidents(struct archive_file *file, off_t limit, struct job *j
         put_record(out, &job->incidents.items[count++]);
     } while (count < job->incidents.count - INCIDENTS_AT_HAND && file->size + ftello(out) < limit);
     fclose(out);
-    /* NFS may not tell of a full disk before the sync. */
+    /* NFS may not report a full disk before the sync. */
     bool written =
         pwrite(file->fd, records, size, file->size) == (ssize_t)size && fdatasync(file->fd) == 0;
     if (written) {

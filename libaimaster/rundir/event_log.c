@@ -56,8 +56,8 @@ static const char *cause_of(const struct incident *incident)
     return incident ? incident_kind_name(incident->kind) : cause_name(CAUSE_REQUEST);
 }
 
-/* The file may be ahead of a journal that could not be written. So here and below, what it has
- * already is skipped. */
+/* The file may be ahead of a journal that could not be written. So this function and those below
+ * skip events that the file already has. */
 static void tell_instance_restart(struct event_log *events, const char *name, int attempt,
                                   const struct incident *cause)
 {
@@ -162,7 +162,8 @@ static void replay_journal(struct event_log *events)
         tell_incident(events, i);
         replay_restart(events, job_incident(job, i));
     }
-    /* The others were requested, or under preload only were the launcher's answer to a failure. */
+    /* The remaining restarts were requested by a user, or under preload only were made by the
+     * launcher after a failure. */
     for (uint64_t told = goodput->job_restarts; told < (uint64_t)job->restart.count; told++) {
         tell_job_restart(events, told + 1, job->supervised ? NULL : unanswered_incident(events));
     }
@@ -226,8 +227,8 @@ static bool has_recovered(const struct event_log *events)
                lines_count(goodput->unanswered, "time_ms");
 }
 
-/* All processes were lost, as in a requeue. No incident says when the job stopped, so its last step
- * is taken for that. */
+/* All processes were lost, as in a requeue. No incident says when the job stopped, so the time of
+ * its last step is used. */
 static void tell_interruption(struct event_log *events)
 {
     uint64_t now_ms = events->config->job->wall_ms;
@@ -282,7 +283,7 @@ static bool afford(struct event_log *events, struct rate *rate)
     return allowed;
 }
 
-/* For messages and notices, which can come without end. When the file has had its share of the
+/* For messages and notices, whose number has no limit. When the file has reached its share of the
  * disk, they still go to the page and to --on-event. Takes `text` and `fields`. */
 static void emit_minor(struct event_log *events, const char *name, const char *severity, char *text,
                        json_t *fields)
@@ -363,7 +364,7 @@ static bool is_incident_or_restart(const struct job_event *event)
            event->kind == JOB_EVENT_INSTANCE_RESTART;
 }
 
-/* Incidents and restarts come first, so that they reach --on-event before any chatter. */
+/* Incidents and restarts come first, so that they reach --on-event before any notice. */
 void event_log_take(struct event_log *events, const struct job_event *batch, size_t count)
 {
     for (size_t i = 0; i < count; i++) {

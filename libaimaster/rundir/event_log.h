@@ -7,7 +7,7 @@
 #include "rundir/report.h"
 #include "rundir/run_dir.h"
 
-/* All of it outlives the log. */
+/* Everything that it points to must outlive the log. */
 struct event_log_config {
     const struct job *job;
     const struct report_frame *frame;
@@ -21,7 +21,7 @@ struct event_log {
     const struct event_log_config *config;
     struct history *history;
     struct lines file;
-    bool file_is_full; /* and it says so */
+    bool file_is_full; /* a warning in the file says so */
     bool unfiled;      /* the event being emitted stays out of the file */
     struct goodput goodput;
     struct rate notices;

@@ -60,7 +60,7 @@ struct goodput {
 
     json_t *categories[KINDS]; /* {category: incidents} */
     json_t *outages;           /* {instance that restarts alone: its restart event} */
-    ARRAY(struct span) spans;  /* the latest, and likewise: */
+    ARRAY(struct span) spans;  /* this list and the three below hold only the latest items */
     json_t *events;            /* each as a string of JSON, a sixth of its size as an object */
     json_t *incidents;
     json_t *messages;
@@ -70,11 +70,11 @@ struct goodput goodput_new(void);
 void goodput_apply(struct goodput *goodput, json_t *event);
 void goodput_free(struct goodput *goodput);
 
-/* All but the lists of the latest things, as a new object that shares the account's values. An
- * event with this as its "totals" stands for all the events before it. */
+/* The counters without the lists of latest items, as a new object that shares values with
+ * `goodput`. An event with this as its "totals" stands for all the events before it. */
 json_t *goodput_totals(const struct goodput *goodput);
 
-/* All but `unanswered` and `outages`. */
+/* Copies everything but `unanswered` and `outages`. */
 struct goodput goodput_copy(const struct goodput *goodput);
 
 /* The job's time so far in a phase. Instances that restart alone add their share. */

@@ -11,7 +11,7 @@ struct point {
     uint64_t step;    /* the furthest rank's */
     uint64_t steps;   /* counted in this launch */
     uint64_t total;   /* counted in all launches */
-    uint64_t step_us; /* what one has lately taken; 0 if unknown */
+    uint64_t step_us; /* how long a step has lately taken; 0 if unknown */
 };
 
 struct history {
@@ -19,8 +19,8 @@ struct history {
     ARRAY(struct point) points;
     uint64_t spacing_ms; /* doubles whenever the points are thinned */
     struct point latest;
-    bool stepping;      /* at the last glance, a present attempt had taken a step */
-    uint64_t opened_ms; /* by the job's clock: older samples are the journal's, and behind */
+    bool stepping;      /* at the last history_glance, a current attempt had taken a step */
+    uint64_t opened_ms; /* by the job's clock; older samples come from the journal, and are stale */
     struct {
         uint64_t steps;
         uint64_t time_ms;
@@ -35,7 +35,7 @@ void history_glance(struct history *history, const struct job *job);
 /* Keeps the latest point, whether it is due or not. */
 void history_mark(struct history *history);
 
-/* Each restart adds points. Once the file has had its share of the disk, this replaces it with
+/* Each restart adds points. Once the file has reached its share of the disk, this replaces it with
  * the points that memory keeps. */
 void history_bound(struct history *history, const struct run_dir *dir);
 void history_close(struct history *history);

@@ -65,7 +65,7 @@ void lines_reopen(struct lines *lines, const char *path)
 bool lines_append(struct lines *lines, const json_t *object)
 {
     char *text = json_dumps(object, JSON_COMPACT | JSON_REAL_PRECISION(6));
-    /* A disk that was full may have taken half a line, which must not swallow this one. */
+    /* A disk that was full may have taken half a line, so this one must begin on a new line. */
     char *line = alloc_printf("%s%s\n", writer_error(lines->writer) ? "\n" : "", text);
     bool taken = sink_put(lines->sink, line, strlen(line), false);
     lines->size += taken ? strlen(line) : 0;

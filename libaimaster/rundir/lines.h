@@ -20,7 +20,8 @@ struct lines {
 struct lines lines_open(struct writer *writer, const char *directory, const char *name,
                         const char *minor, void (*take)(void *data, json_t *object), void *data);
 
-/* After the file has been renamed or replaced. Lines that are still queued go to the old one. */
+/* Call it after the file has been renamed or replaced. Lines that are still queued go to the old
+ * one. */
 void lines_reopen(struct lines *lines, const char *path);
 
 /* Never blocks. Returns false if the line was dropped. */

@@ -86,7 +86,7 @@ static void mark_lost(json_t *report)
     mark_entries_lost(json_object_get(report, "ranks"));
 }
 
-/* The lock comes first: a job that ends writes its report before it lets go. */
+/* Check the lock first: a job that ends writes its report before it releases the lock. */
 json_t *run_dir_read_last_report(const char *path, char **error)
 {
     bool has_agent = run_dir_lock_state(path, USER_AGENT) == LOCK_HELD;

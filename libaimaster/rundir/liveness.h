@@ -7,6 +7,6 @@
 /* `report` is the directory's. On another host than its coordinator's, this may take seconds. */
 bool run_dir_coordinator_lives(const char *path, const json_t *report);
 
-/* For a directory whose coordinator does not live: its report, which reads as Lost if the job has
- * not ended and has no agent here either. The file is not changed. */
+/* For a directory whose coordinator is not running. Returns its report, with the status Lost if the
+ * job has not ended and has no agent here either. The file is not changed. */
 json_t *run_dir_read_last_report(const char *path, char **error);

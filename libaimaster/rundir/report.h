@@ -33,7 +33,7 @@ bool report_put(FILE *out, const struct job *job, const struct report_frame *fra
 #define REPORT_UNREADABLE "the coordinator cannot read its older incidents from the run directory"
 char *report_text(const struct job *job, const struct report_frame *frame);
 
-/* Of the text, which is never held whole. */
+/* A hash of the report's text, computed without holding it all in memory. */
 uint64_t report_hash(const struct job *job, const struct report_frame *frame);
 
 /* Gives a new job the history of the unfinished one in `report`, where there is no journal. */

@@ -26,7 +26,7 @@ const char *report_field(const json_t *object, const char *key);
  * The build that wrote it may have masked less. */
 void report_mask(json_t *object);
 
-/* Why this is no report that we can read, or NULL. */
+/* Why this report cannot be read, or NULL. */
 const char *report_error(const json_t *report);
 
 /* How many incidents came before the first in the report's list. */

@@ -1,4 +1,4 @@
-/* The report's long lists, an entry to a line. As Jansson's objects, those of 100,000
+/* The report's long lists, printed with one entry a line. Building Jansson objects for 100,000
  * ranks would take a second and several hundred megabytes each time. */
 #include <inttypes.h>
 #include <stdio.h>

@@ -4,7 +4,7 @@
 #include <stddef.h>
 #include <stdint.h>
 
-/* All zeros is a new one. */
+/* Initialise it with zeros. */
 struct retention {
     size_t counted; /* incidents whose files are in `used` */
     size_t removed; /* of these, counted from the second */

@@ -21,8 +21,8 @@ static void append_totals(struct event_log *events)
     json_decref(event);
 }
 
-/* Messages stay out of a file that has had its share. Incidents and restarts get half as much
- * again, so that messages alone never push them out. */
+/* Messages stay out of a file that has reached its share of the disk. Incidents and restarts may
+ * use half as much again, so that messages alone never cause a rotation. */
 void rotation_tick(struct rotation *rotation, struct event_log *events)
 {
     const char *run_dir = events->config->run_dir->path;

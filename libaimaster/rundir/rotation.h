@@ -4,7 +4,7 @@
 
 #include "rundir/event_log.h"
 
-/* All zeros is a new one. */
+/* Initialise it with zeros. */
 struct rotation {
     uint64_t first_line_size; /* not counted, or large totals alone would fill each file */
 };

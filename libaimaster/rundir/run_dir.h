@@ -26,8 +26,8 @@ struct run_dir_claim {
     bool shared; /* the job's other nodes may be here too */
 };
 
-/* Makes the directory if need be; NULL makes a new one. Refuses one that holds
- * a finished job, or a live coordinator or agent where we are to be that. */
+/* Creates the directory if needed; with a NULL path, a new one. Refuses one that holds a finished
+ * job, or in which another process already has the role that we claim: coordinator or agent. */
 bool run_dir_open(const char *path, struct run_dir_claim claim, struct run_dir *out, char **error);
 
 /* Call it once every node knows of the job's end. Until then, a new coordinator may use the
@@ -37,7 +37,7 @@ void run_dir_mark_finished(const struct run_dir *dir);
 void run_dir_unlock(struct run_dir *dir, enum run_dir_user user);
 void run_dir_close(struct run_dir *dir);
 
-/* Replaces the file at once or not at all. Returns 0 or an errno. */
+/* Replaces the file atomically. Returns 0 or an errno. */
 int run_dir_write(const struct run_dir *dir, const char *name, const char *text);
 
 /* The same with what `put` writes. That returns false, with errno set, if it could not finish. */
@@ -47,8 +47,8 @@ int run_dir_put(const struct run_dir *dir, const char *name,
 /* Frees the disk space that was set aside for the last report. */
 void run_dir_release_reserve(const struct run_dir *dir);
 
-/* Says that report.json now has this coordinator's address, and not its predecessor's.
- * From then on, other hosts can see that it lives. */
+/* Records that report.json now has this coordinator's address, and not the previous one's. From
+ * then on, other hosts can see that this coordinator is running. */
 void run_dir_publish(const struct run_dir *dir);
 bool run_dir_is_published(const char *path);
 

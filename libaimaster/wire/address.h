@@ -17,7 +17,7 @@ bool address_host_is_valid(const char *host);
 /* Whether only this machine can reach it. */
 bool address_host_is_loopback(const char *host);
 
-/* Why it cannot be dialled at present, or NULL. It may wait for a name server. */
+/* Why it cannot be connected to now, or NULL. It may wait for a name server. */
 const char *address_error(const struct address *address);
 
 /* A new string. */

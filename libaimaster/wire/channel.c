@@ -29,7 +29,8 @@
 /* The status codes of ZeroMQ RFC 27, which a refused peer is told. */
 enum zap_status { ZAP_ADMITTED = 200, ZAP_WRONG_KEY = 400, ZAP_OUT_OF_FILES = 500 };
 
-/* Of the last rejection. A process connects to one coordinator only. */
+/* The cause of the last rejection. It can be global, since a process connects to one coordinator
+ * only. */
 static bool coordinator_is_out_of_files;
 
 struct packed_message {
@@ -211,7 +212,7 @@ static void on_handshake_failure(struct channel *channel, int event, int cause)
     }
     coordinator_is_out_of_files = out_of_files;
     if (channel->endpoint && !hang_up) {
-        evtimer_add(channel->redial, &(struct timeval){.tv_sec = 1}); /* ZeroMQ would not */
+        evtimer_add(channel->redial, &(struct timeval){.tv_sec = 1}); /* ZeroMQ would not retry */
     }
     if (!channel->endpoint || !hang_up || ++channel->hang_ups >= HANG_UPS_THAT_REJECT) {
         tell(channel, CHANNEL_REJECTED);
@@ -257,7 +258,7 @@ static struct channel *channel_new(const struct channel_owner *owner, int type, 
     *channel = (struct channel){.owner = *owner, .context = zmq_ctx_new()};
     watch_open(&channel->main, owner->base, channel->context, type, read_message, channel);
     zmq_setsockopt(channel->main.socket, ZMQ_MAXMSGSIZE, &largest, sizeof largest);
-    /* Senders hold back what is periodic when they hear nothing, and so keep the queue short. */
+    /* The queue needs no limit: a sender that hears nothing stops its periodic messages. */
     watch_set(&channel->main, ZMQ_SNDHWM, 0);
     watch_set(&channel->main, ZMQ_RCVHWM, RECEIVE_QUEUE);
     watch_set(&channel->main, ZMQ_TCP_MAXRT, UNACKNOWLEDGED_MS);

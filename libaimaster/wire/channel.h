@@ -22,8 +22,8 @@ struct channel_owner {
     const struct keys *keys;
     void *data;
 
-    /* The message has passed message_is_valid, unless its version is another.
-     * `from` is NULL on a channel that connected. */
+    /* The message has passed message_is_valid, unless it has another version. `from` is NULL on a
+     * channel that connected. */
     void (*on_message)(void *data, const struct node_id *from, const Wire__Message *message);
     void (*on_channel_event)(void *data, enum channel_event news);
 
@@ -57,7 +57,7 @@ void channel_send(struct channel *channel, const struct node_id *to, Wire__Messa
 void channel_send_empty(struct channel *channel, const struct node_id *to,
                         Wire__Message__BodyCase body);
 
-/* What is sent between the two leaves at the second, in order. */
+/* Messages sent after channel_hold are queued, and channel_release sends them in order. */
 void channel_hold(struct channel *channel);
 void channel_release(struct channel *channel);
 

@@ -19,8 +19,8 @@ struct detail {
     size_t text;
 };
 
-/* Tried in turn until one fits, as the last always does. Counters go all at
- * once, since a rank with some missing would seem to lag. */
+/* Levels of detail, tried in turn until the evidence fits; the last always does. Counters are
+ * dropped all together, since a rank with some missing would seem to lag. */
 static const struct detail details[] = {
     {EVIDENCE_MAX_FRAMES, EVIDENCE_MAX_FRAMES, EVIDENCE_MAX_THREADS, EVIDENCE_MAX_PROCESSES,
      EVIDENCE_MAX_COLLECTIVES, EVIDENCE_MAX_TEXT},

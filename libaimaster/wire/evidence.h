@@ -14,8 +14,8 @@ enum {
     EVIDENCE_MAX_TEXT = 512,        /* bytes of a string */
 };
 
-/* Never NULL; free() it. If all of it would pass EVIDENCE_MAX_SIZE, detail is
- * dropped, the least telling first: native frames, other threads, children. */
+/* Never NULL; free() it. If all of it would pass EVIDENCE_MAX_SIZE, detail is dropped, the least
+ * useful first: native frames, other threads, children. */
 void *evidence_pack(const struct evidence *evidence, size_t *size);
 
 /* Takes any bytes. Every string comes out as one line of valid UTF-8. Returns

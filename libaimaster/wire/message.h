@@ -23,14 +23,15 @@
 /* Lower-case letters, digits and '_', since it becomes part of a file's name. */
 bool role_name_is_valid(const char *name);
 
-/* Whether every name and number is in range. Free text is cleaned by who uses it. */
+/* Whether every name and number is in range. The code that uses free text must clean it. */
 bool message_is_valid(const Wire__Message *message);
 
 /* Events are validated one by one, since refusing a whole batch would make the agent send it for
  * ever. */
 bool event_is_valid(const Wire__Event *event);
 
-/* NULL unless it is valid, or of another version. wire__message__free_unpacked frees it. */
+/* Returns the message if it is valid or has another version, else NULL.
+ * wire__message__free_unpacked frees it. */
 Wire__Message *message_decode(const void *bytes, size_t size);
 Wire__Message *message_decode_with(ProtobufCAllocator *allocator, const void *bytes, size_t size);
 

@@ -16,7 +16,7 @@
 #define TOKEN_FILE_MAX 4096
 #define BOM "\xef\xbb\xbf"
 
-/* A shorter one is too likely to be a word of the output. */
+/* A shorter token is not masked, since it could well be an ordinary word of the output. */
 #define SHORTEST_MASKED 8
 
 static char *token_in_use;
@@ -63,7 +63,8 @@ void keys_invent(struct keys *out)
     keys_derive(out, token);
 }
 
-/* Linked into place whole, since nodes that share a home all try at once. */
+/* The file is written in full and then linked into place, since nodes that share a home directory
+ * all try at once. */
 static int make_file(char *path)
 {
     char hex[2 * KEY_SIZE + 1];
@@ -127,7 +128,7 @@ static char *users_path(void)
 {
     const char *config = getenv("XDG_CONFIG_HOME");
     const char *home = getenv("HOME");
-    if (config && *config == '/') { /* the XDG specification has a relative one ignored */
+    if (config && *config == '/') { /* the XDG specification says to ignore a relative path */
         return alloc_printf("%s/aimaster/token", config);
     }
     return home && *home ? alloc_printf("%s/.config/aimaster/token", home) : NULL;

@@ -11,7 +11,7 @@ struct key_pair {
     unsigned char secret[KEY_SIZE];
 };
 
-/* Whoever has the token can make both pairs, and nobody else either of them. */
+/* Both key pairs are derived from the token. Nobody can make either without it. */
 struct keys {
     struct key_pair coordinator;
     struct key_pair peer;
@@ -24,7 +24,7 @@ struct keys {
 bool keys_find(struct keys *out, const char *run_dir, bool make, char **error);
 
 void keys_derive(struct keys *out, const char *token);
-void keys_invent(struct keys *out); /* of a token that nobody else has */
+void keys_invent(struct keys *out); /* from a token that nobody else has */
 
 /* Writes asterisks over the token that keys_find has found, for programs that print it. */
 void token_mask(char *bytes, size_t size);

@@ -19,5 +19,6 @@ void watch_close(struct socket_watch *watch, int linger_ms);
 
 void watch_set(const struct socket_watch *watch, int option, int value);
 
-/* Due after any call on the socket: ZMQ_FD signals an edge, which the call may swallow. */
+/* Call it after any call on the socket: ZMQ_FD is edge-triggered, and that call may have consumed
+ * the edge. */
 void watch_look_again(struct socket_watch *watch);

@@ -8,5 +8,5 @@ void collection_open(struct job *job, enum collection_phase phase, enum incident
                      struct instance *subject);
 void collection_close(struct job *job);
 
-/* Forgets the evidence about the present failure. */
+/* Forgets the evidence about the current failure. */
 void root_cause_reset(struct job *job);

@@ -1,9 +1,9 @@
-/* Counts of what has happened in a job, by name. They outlast a coordinator. */
+/* Counts of what has happened in a job, by name. They survive a restart of the coordinator. */
 #pragma once
 
 #include "policy/model/state.h"
 
-/* Creates it if need be. */
+/* Creates the counter if it does not exist. */
 struct job_counter *counter_find(struct job *job, const char *owner, const char *what);
 
 int counter_value(struct job *job, const char *owner, const char *what);

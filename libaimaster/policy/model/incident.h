@@ -19,10 +19,10 @@ void incident_take_stacks(struct incident *incident, const struct stack_diagnosi
 /* For a job that is resumed from its report. Takes the incident's contents. */
 void job_restore_incident(struct job *job, const struct incident *incident);
 
-/* Of all that the job has had. */
+/* Counts all of the job's incidents, including those that have been forgotten. */
 size_t job_incident_count(const struct job *job);
 
-/* Its index, or NO_INCIDENT. */
+/* The index of the last incident, or NO_INCIDENT. */
 size_t job_last_incident(const struct job *job);
 
 /* NULL if it has been forgotten, or there is none with that index. */

@@ -13,7 +13,7 @@ struct instance *instance_add(struct job *job, const char *role, int index);
 void instance_free(struct instance *instance);
 struct instance *job_find(struct job *job, const char *name);
 
-/* The instance, if that is its present attempt. NULL for an older attempt. */
+/* The instance, if that is its current attempt. NULL for an older attempt. */
 struct instance *job_find_attempt(struct job *job, const char *name, uint64_t attempt_id);
 
 void instance_set_node(struct instance *instance, struct node *node);
@@ -23,20 +23,21 @@ void instance_move(struct job *job, struct instance *instance, struct node *node
 
 void instance_skip_to_attempt(struct job *job, struct instance *instance, int attempt);
 
-/* For a job that is run anew, before anything else: attempt numbers go on from there. */
+/* For a job that is run anew: its attempt numbers continue from this one. Call it before any
+ * input. */
 void job_restore_attempt(struct job *job, const char *instance, int last_attempt);
 
 struct culprit instance_as_culprit(const struct instance *instance, int rank);
 void instance_begin_attempt(struct job *job, struct instance *instance);
 
-/* Sends its present order: to stop if it has a stop_signal, else to start. */
+/* Sends the instance's current order: to stop if it has a stop_signal, else to start. */
 void instance_order(struct job *job, struct instance *instance, const struct node *to,
                     const char *why, bool repeated);
 
 void instance_stop(struct job *job, struct instance *instance, int signal, uint64_t grace_ms,
                    const char *why);
 
-/* Stops all that are live with the full grace period, to be started again. */
+/* Stops every live instance with the full grace period, in order to start it again. */
 void instances_stop_gracefully(struct job *job);
 
 /* Takes back the same attempt, which had been marked as gone. */

@@ -46,7 +46,7 @@ uint64_t job_hang_interval(const struct job *job)
     return MAX(least_ms, AUTO_FACTOR * job->hang.longest_gap_ms);
 }
 
-/* Not at once, since every instance of a large job may call this in the same instant. */
+/* The check is delayed, since every instance of a large job may call this in the same instant. */
 void job_check_hangs_soon(struct job *job)
 {
     job->hang.check_ms = MIN(job->hang.check_ms, job->now_ms + HANG_RECHECK_MS);

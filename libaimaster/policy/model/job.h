@@ -14,11 +14,12 @@
 #define LIVENESS_CHECK_MS 100
 #define HANG_RECHECK_MS 100
 
-/* --job-hang-interval=auto has learned enough after this many steps, or beats. */
+/* --job-hang-interval=auto has learned enough after this many steps, or this many beats (see
+ * rules/progress.c). */
 #define AUTO_STEPS 20
 #define AUTO_BEATS 60
 #define AUTO_FACTOR 3                 /* times the longest gap between signs of progress */
-#define AUTO_CEILING_MS SECONDS(1800) /* what it allows until then */
+#define AUTO_CEILING_MS SECONDS(1800) /* the interval until it has been learned */
 
 struct job *job_new(const struct job_config *config);
 void job_free(struct job *job);

@@ -11,7 +11,7 @@ void endpoint_copy(struct endpoint *to, const struct endpoint *from);
 /* Whether its hardware has failed so that it gets a slot only as a last resort. */
 bool node_is_unfit(const struct node *node);
 
-/* Takes the node, which was allocated. */
+/* The job takes ownership of the allocated node. */
 void node_add(struct job *job, struct node *node);
 
 /* Gives a node that joins again the faults that it had when it was removed. */
@@ -19,7 +19,7 @@ void node_recall_faults(struct job *job, struct node *node);
 
 void node_mark_departed(struct job *job, struct node *node);
 
-/* Frees it. */
+/* Removes the node from the job, and frees it. */
 void node_remove(struct job *job, struct node *node);
 
 void nodes_free(struct job *job);
@@ -27,7 +27,7 @@ void nodes_free(struct job *job);
 /* A new string, as in "node 1 (gpu-07)". */
 char *node_title(const struct job *job, const struct node *node);
 
-/* A notice that starts with its title. Takes `text`. */
+/* Gives users a notice that starts with the node's title. Takes `text`. */
 void node_notice(struct job *job, const struct node *node, char *text);
 
 /* Tells its agent to exit. Takes `why`. */
@@ -35,5 +35,5 @@ void node_dismiss(struct job *job, const struct node *node, int exit_code, char 
 
 void node_set_gpus(struct node *node, const struct gpu_reading *readings, size_t count);
 
-/* Whether the event with that number is its next one, and so is to be applied. */
+/* Whether the event with that number is the node's next one, and so must be applied. */
 bool node_take_event(struct job *job, struct node *node, uint64_t number);

@@ -44,21 +44,22 @@ struct job_event {
     size_t incident; /* an index for job_incident */
     const struct instance *instance;
     int number;
-    char *text; /* whole, as users see it */
+    char *text; /* the whole text, as users see it */
 };
 
-/* Each job_step adds to it. All zeros is an empty one. */
+/* Each job_step adds to it. Initialise it with zeros. */
 struct job_output {
     ARRAY(struct action) actions;
     ARRAY(struct job_event) events;
-    bool changed; /* more than steps and clocks, so the journal and the report are out of date */
+    bool changed; /* state other than steps and clocks has changed, so the journal and the report
+                     are out of date */
 };
 
 /* Empties the two lists. */
 void job_output_clear(struct job_output *output);
 void job_output_free(struct job_output *output);
 
-/* For the rules. Each takes the text. */
+/* The rules call these to add to the job's output. Each takes ownership of the text. */
 void job_act(struct job *job, struct action action);
 void job_emit(struct job *job, struct job_event event);
 void job_notice(struct job *job, char *text);

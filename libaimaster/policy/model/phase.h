@@ -1,4 +1,4 @@
-/* Where a job is in its life. */
+/* A job's phase, and the status that users see for it. */
 #pragma once
 
 #include "policy/model/state.h"
@@ -9,7 +9,7 @@ void job_enter(struct job *job, enum job_phase phase);
 /* A generation has begun to start. Changes nothing unless the job was waiting for one. */
 void job_mark_launched(struct job *job);
 
-/* Whether the present generation is starting or running. */
+/* Whether the current generation is starting or running. */
 static inline bool job_is_launched(const struct job *job)
 {
     return job->phase == JOB_PHASE_LAUNCHING || job->phase == JOB_PHASE_RUNNING ||

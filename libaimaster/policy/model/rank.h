@@ -20,5 +20,5 @@ uint64_t ranks_step(const struct instance *instance, bool *numbered);
 /* Drops the faults of dead ranks if the instance has made progress since. */
 void ranks_forget_outlived(struct instance *instance);
 
-/* Ends those that still count as running. */
+/* Marks as ended the ranks that still count as running. */
 void ranks_close(struct instance *instance);

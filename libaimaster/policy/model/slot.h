@@ -8,10 +8,10 @@ void slots_create(struct job *job, const struct topology *topology);
 
 void slots_free(struct job *job);
 
-/* Whether it may be given a slot. False for NULL. */
+/* Whether the node may be given a slot. False for NULL. */
 bool node_is_available(const struct node *node);
 
-/* Whether instances may be started on it. False for NULL. */
+/* Whether instances may be started on the node. False for NULL. */
 bool node_can_work(const struct node *node);
 
 /* Call it after any change in a node's state. `slot` is that node's, and may be NULL. */
@@ -20,5 +20,5 @@ void slot_update(struct job *job, struct slot *slot);
 void spares_remove(struct job *job, const struct node *node);
 void slot_fill(struct job *job, struct slot *slot, struct node *node);
 
-/* Its node becomes a spare. */
+/* Empties the slot. Its node becomes a spare. */
 void slot_vacate(struct job *job, struct slot *slot);

@@ -63,7 +63,7 @@ struct fault {
     struct instance *instance;
     int rank;       /* -1 if unknown */
     int exit_code;  /* -1 if unknown */
-    uint64_t order; /* among the job's faults */
+    uint64_t order; /* its position among the job's faults */
     uint64_t time_ms;
     bool maybe_killed_by_launcher; /* it died with no error of its own, after a peer had failed */
     struct diagnosis diagnosis;
@@ -102,10 +102,10 @@ struct progress_sample {
     uint64_t memory_bytes; /* resident in them, shared pages counted in each */
 };
 
-/* What users have been told of the present pause in progress, so that they are told once. */
+/* What users have been told about the current pause in progress, so that they are told once. */
 enum told { TOLD_HANG = 1, TOLD_EXIT_HANG = 2, TOLD_SOON = 4, TOLD_NO_STEPS = 8 };
 
-/* How long the stacks allow the present pause to last, under --job-hang-interval=auto. */
+/* Under --job-hang-interval=auto: how long the current pause may last, judged by the stacks. */
 struct pause {
     uint64_t since_ms;   /* the time of the last progress before it */
     uint64_t allowed_ms; /* 0 until the stacks have been collected */
@@ -120,13 +120,13 @@ struct backoff {
 enum node_state {
     NODE_ALIVE,
     NODE_SUSPECT, /* not heard for half of --node-timeout */
-    NODE_LEAVING, /* its agent got a signal to stop, and so far not every node has */
+    NODE_LEAVING, /* its agent got a signal to stop, but not every node has yet */
 };
 
 /* --enable-sanity-check */
 enum check { CHECK_PASSED, CHECK_DUE, CHECK_FAILED };
 
-/* Where a node's instances can be reached. The policy only keeps it. */
+/* Where a node's instances can be reached. The policy only stores it. */
 struct endpoint {
     char *hostname; /* "" stands for the coordinator's */
     ARRAY(uint32_t) ports;
@@ -149,7 +149,7 @@ struct node {
     enum node_state state;
     bool has_stale_attempts; /* it still runs attempts that the job has given up */
     bool departed;           /* its agent has said that it exits */
-    bool restored;           /* it is from the journal, and this coordinator has not heard it yet */
+    bool restored;           /* restored from the journal, and not yet heard by this coordinator */
     int hardware_faults;
     enum check check;
     uint64_t check_ms; /* when the check is requested next, or when it failed */
@@ -214,7 +214,7 @@ struct instance {
     uint64_t progress_ms;
     uint64_t step_ms;
     uint64_t computing_ms;
-    uint64_t finished_ms; /* NEVER while it trains */
+    uint64_t finished_ms; /* NEVER until it finishes training */
     unsigned told;        /* enum told; only in an Async job, like `pause` */
     struct pause pause;
 
@@ -242,7 +242,7 @@ struct incident {
     int exit_code;
     uint64_t time_ms;
     uint64_t detection_ms; /* from the death, or the last sign of life, to the decision */
-    bool counted;          /* against the same-error limit */
+    bool counted;          /* it counts against the same-error limit */
     bool has_stacks;
     bool evicted; /* a node was told to stop, which counts against no limit */
     char *summary;
@@ -286,7 +286,7 @@ struct job_end {
     enum job_status status_before; /* what users see until the job has ended */
     int exit_code;
     char *reason;
-    uint64_t deadline_ms; /* of the present phase */
+    uint64_t deadline_ms; /* of the current phase */
 };
 
 struct job_cluster {
@@ -298,7 +298,7 @@ struct job_cluster {
     size_t slots_leaving;
     uint64_t check_ms;        /* of the next liveness check */
     uint64_t missing_told_ms; /* when users were last told of empty slots */
-    size_t missing_told;      /* and of how many */
+    size_t missing_told;      /* how many slots were empty then */
 };
 
 /* Kept up to date by model/instance.c, so that no event needs a scan of all instances. */
@@ -333,7 +333,7 @@ struct job_hang {
 
 struct job_root_cause {
     uint64_t deadline_ms;           /* when the dead instances are looked at next */
-    uint64_t faults;                /* so far, which gives each its order */
+    uint64_t faults;                /* how many so far; gives each its order */
     struct stack_diagnosis *stacks; /* collected when the first victim appeared, or NULL */
 };
 
@@ -348,7 +348,7 @@ struct job_preload {
 
     /* An agent keeps its events while no coordinator answers, so they may arrive late. */
     uint64_t input_age_ms; /* of the input that is being applied */
-    /* When these really happened, which may be before our time 0. */
+    /* When each of these really happened, which may be before this coordinator's time 0. */
     int64_t generation_at; /* the generation's first rank attached */
     int64_t failure_at;    /* a rank last failed */
     int64_t restart_at;    /* the failure that caused the last restart */
@@ -358,8 +358,9 @@ struct job_preload {
 struct job_config {
     const struct rules *rules;
     const char *id; /* with NULL, the first node gives it one */
-    /* Those of the node that runs the coordinator, or NULL and 0. A node that is left over from an
-     * earlier launch may join before that one does, and must not define the job. */
+    /* The topology and command of the node that runs the coordinator, or NULL and 0. A node that is
+     * left over from an earlier launch may join before that one does, and must not define the
+     * job. */
     const struct topology *topology;
     uint64_t command;
 };
@@ -372,7 +373,8 @@ struct job {
     uint64_t now_ms;
     uint64_t wall_ms;          /* only to date incidents */
     struct job_output *output; /* the caller's, during job_step */
-    bool modified; /* by model/, in more than steps and clocks; job_step reports and clears it */
+    bool modified; /* state other than steps and clocks has changed; job_step reports and clears it
+                    */
 
     enum job_phase phase;
     bool supervised; /* our agents start its instances; else it is preload only */

@@ -24,7 +24,7 @@ static struct step_name name_step(uint64_t step)
     return name;
 }
 
-/* All hangs with no culprit share one fingerprint, so theirs does not identify a place. */
+/* All hangs with no culprit share one fingerprint, so it does not say where such a hang was. */
 static int count_recurrences(struct job *job, const struct stack_diagnosis *stacks, uint64_t step)
 {
     int in_place = stacks->culprits.count ? counter_value(job, PLACES, stacks->fingerprint) : 0;

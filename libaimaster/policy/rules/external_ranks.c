@@ -16,9 +16,9 @@ static const struct diagnosis replaced = {
     .error = "it died unseen, and another process has taken its place",
 };
 
-/* After the coordinator was down, each agent sends all that it has kept. One node's events of an
- * earlier generation may then arrive after another's of a later one. An event this old is placed by
- * its own time. */
+/* After the coordinator was down, each agent sends all the events that it has kept. One node's
+ * events of an earlier generation may then arrive after another's of a later one. So an event at
+ * least this old is ordered by when it happened, not by when it arrived. */
 #define DELAYED_MS SECONDS(1)
 
 static int64_t event_time(const struct job *job)
@@ -133,7 +133,8 @@ enum job_answer external_rank_attached(struct job *job, const struct external_ra
     snprintf(name, sizeof name, "%s-%d", external->role, external->index);
     struct instance *instance = job_find(job, name);
     if (instance && instance->attempt_id == external->attempt_id && instance->present) {
-        instance_move(job, instance, external->node); /* it is not new, but its agent may be */
+        instance_move(job, instance,
+                      external->node); /* the rank is known, but its agent may be new */
         return ANSWER_OK;
     }
     if (instance && (instance->attempt_id == external->attempt_id || external->again)) {
@@ -188,7 +189,7 @@ void external_rank_stepped(struct job *job, struct instance *instance)
     }
 }
 
-/* It was killed with the launch that failed, and is expected back with the next. */
+/* The rank was killed with the launch that failed, and its launcher should start it again. */
 static void await_return(struct job *job, struct instance *instance)
 {
     if (instance->preload.late_attach) {

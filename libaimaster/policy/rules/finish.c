@@ -121,8 +121,8 @@ static bool a_trainer_succeeded(const struct job *job)
     return false;
 }
 
-/* Preload only: every rank that attached has finished, but the launcher's variables speak of
- * more. */
+/* Preload only: every rank that attached has finished, but the launcher's variables say that there
+ * are more. */
 static void wait_for_missing_ranks(struct job *job)
 {
     if (job->counts.trainers_busy > 0 || job->counts.trainers_done == 0 ||

@@ -4,7 +4,8 @@
 
 #include "policy/model/job.h"
 
-/* Preload only: stay as long as a launcher with such retries may still start ranks. */
+/* Preload only: keeps the coordinator up while a launcher with those retries may still start
+ * ranks. */
 void finish_linger(struct job *job, enum retries retries);
 
 /* The most retries that any rank's launcher has left. */
@@ -15,5 +16,5 @@ void finish_fail(struct job *job, int exit_code, char *reason);
 
 void finish_request_stop(struct job *job, int signal, const char *why);
 
-/* Decides the outcome if training is done, and takes the job on towards its end. */
+/* Decides the outcome if training is done, and moves the job on through draining and teardown. */
 void finish_settle(struct job *job);

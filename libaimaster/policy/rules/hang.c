@@ -105,16 +105,16 @@ static bool has_stacks(const struct job *job, const struct hang_clocks *clocks)
            clocks->progress_ms < clocks->pause->since_ms + job_hang_interval(job) / 2;
 }
 
-/* Under `auto` there are two deadlines in turn: when the stacks are collected, and then what they
- * allow. */
+/* Under --job-hang-interval=auto there are two deadlines. At the first, the stacks are collected.
+ * They decide the second, at which the pause is a hang. */
 static uint64_t hang_deadline(const struct job *job, const struct hang_clocks *clocks)
 {
     uint64_t allowed_ms = allowance(job, clocks);
     if (!is_learned(job, clocks) || !has_stacks(job, clocks)) {
         return clocks->progress_ms + allowed_ms;
     }
-    /* Ranks that compute get longer, since step times say nothing about a first evaluation. A busy
-     * loop looks the same, so there is a limit. */
+    /* Ranks that use the CPU get more time, since step times say nothing about how long a first
+     * evaluation takes. A busy loop looks the same, so there is a limit. */
     uint64_t computing_ms =
         MIN(clocks->computing_ms + allowed_ms, clocks->progress_ms + AUTO_CEILING_MS);
     return MAX(clocks->progress_ms + clocks->pause->allowed_ms,

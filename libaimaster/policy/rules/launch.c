@@ -57,7 +57,7 @@ static void time_out(struct job *job, const struct instance *late)
                              last ? "; " : "", cause,
                              (double)job->rules->restart_timeout_ms / 1000));
     free(cause);
-    job->preload.linger_ms = 0; /* the launcher has had its time */
+    job->preload.linger_ms = 0; /* we have already waited for the launcher */
 }
 
 /* The instance that holds up the job's restart. */
@@ -111,7 +111,8 @@ static void scan(struct job *job)
         if (job->now_ms < instance->backoff.start_ms) {
             job->restart.scan_ms = MIN(job->restart.scan_ms, instance->backoff.start_ms);
         } else if (!waits_for_stale_attempts(job) && placement_prepare_slot(job, instance->slot)) {
-            /* Again, since the coordinator that decided it may have died before logging it. */
+            /* Emit the event again, since the coordinator that decided the restart may have died
+             * before logging it. */
             if (job->phase == JOB_PHASE_RUNNING) {
                 restart_emit_event(job, instance, job_last_incident(job));
             }

@@ -1,4 +1,4 @@
-/* The periodic check of every node: a silent one becomes suspect, and then lost. */
+/* The periodic check of every node: one that sends nothing becomes suspect, and then lost. */
 #pragma once
 
 #include "policy/model/job.h"

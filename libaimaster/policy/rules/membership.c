@@ -58,7 +58,8 @@ static char *why_refused(const struct job *job, const struct join_request *reque
         return alloc_copy("it already has a job, which another launcher runs");
     }
     char *reason = other_topology(job, request->topology);
-    /* A scheduler's pods may differ, but its id is the same for each step and requeue. */
+    /* Under a scheduler, the pods of one job may run different commands. But the scheduler's job id
+     * is the same for each step and requeue, so the run id must not differ either. */
     bool may_differ =
         request->job_id_given || (*id && (!request->run_id || request->run_id == job->run_id));
     return reason || may_differ ? reason : other_command(job, request);
@@ -152,5 +153,5 @@ void membership_refuse_duplicate(struct job *job, struct node *node)
 void membership_remove_left_over(struct job *job, struct node *node)
 {
     loss_node_left(job, node);
-    job->run_id = 0; /* it was the earlier job's */
+    job->run_id = 0; /* it belonged to the earlier job */
 }

@@ -174,8 +174,9 @@ bool loss_can_wait(const struct job *job, const struct node *node)
     return witnessed ? silent_ms < pause_ms && (job->hang.learned || recent) : recent;
 }
 
-/* An eviction is declared only after the grace period, because the other nodes may yet be signalled
- * too. It is declared sooner if a spare is ready, since waiting then wastes training time. */
+/* An eviction is declared only after the grace period, because the other nodes may still get the
+ * signal too, which would stop the job. It is declared sooner if a spare is ready, since waiting
+ * then wastes training time. */
 void loss_tick_eviction(struct job *job, struct node *node)
 {
     /* Node 0 exits only when told to. The previous coordinator may have died before telling it, so
@@ -239,7 +240,8 @@ void loss_node_signalled(struct job *job, struct node *node, int signal)
     node->state = NODE_LEAVING;
     node->signalled_ms = job->now_ms;
     slot_update(job, node->slot);
-    /* Before the job has formed, a signal to every node that has joined may not be one to all. */
+    /* Before the job has formed, some nodes may be missing. A signal to every node that has joined
+     * then does not prove that the whole job was told to stop. */
     bool whole = job->restart.generation > 0 || node->runs_coordinator ||
                  job->cluster.slots_leaving == job->cluster.slots.count;
     bool interrupted = signal_stops_job(signal) && node->slot;

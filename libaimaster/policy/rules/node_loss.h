@@ -1,9 +1,10 @@
-/* A node that falls silent, is evicted, or exits. That is one fault, whatever it ran. */
+/* A node that stops answering, is evicted, or exits. That is one fault, however many instances it
+ * ran. */
 #pragma once
 
 #include "policy/model/job.h"
 
-/* Frees the node, unless it runs the coordinator. So may the functions below. */
+/* Frees the node, unless it runs the coordinator. The functions below may free it too. */
 void loss_of_node(struct job *job, struct node *node);
 
 /* Whether an overdue node is waited for anyway, since losing it would fail a job that may

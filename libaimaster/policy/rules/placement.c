@@ -46,7 +46,7 @@ struct node *placement_find_successor(const struct job *job, const struct slot *
 }
 
 /* A slot has moved to another machine, and an Async job's other instances would keep connecting to
- * the old one. The fault was counted already, so this restart is free. */
+ * the old one. The fault was counted already, so this restart counts against no limit. */
 static void restart_for_new_address(struct job *job, const struct slot *slot)
 {
     bool is_addressed = topology_slots_addressed(&job->topology) > 1 &&

@@ -64,7 +64,7 @@ static void take_own_sample(struct job *job, struct instance *instance,
     const struct progress_sample *last = &instance->sample;
     if (sample->section_ms != last->section_ms || sample->interval_ms != last->interval_ms ||
         sample->finished != last->finished || sample->serving != last->serving) {
-        job_check_hangs_soon(job); /* the allowance may have shrunk */
+        job_check_hangs_soon(job); /* the time allowed may have shrunk */
     }
     instance->finished_ms = sample->finished ? MIN(instance->finished_ms, job->now_ms) : NEVER;
     if (sample->steps > last->steps && !job->supervised) {

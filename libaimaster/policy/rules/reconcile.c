@@ -5,12 +5,13 @@
 #include "policy/rules/placement.h"
 #include "policy/rules/restart.h"
 
-/* An order is repeated only after this long, since a heartbeat may have left before it arrived. The
- * time grows with the job: there both wait in queues, which repeats would lengthen. */
+/* An order is repeated only after this long, since a heartbeat may have been sent before the order
+ * arrived. The time grows with the job: in a large one, orders and heartbeats wait in queues, which
+ * repeats would lengthen. */
 #define REPEAT_MS 500
 #define NODES_PER_MS 4
 
-/* No job gets this far, and the attempts after it must still fit in an int. */
+/* No real job reaches this attempt number, and the numbers after it must still fit in an int. */
 #define ATTEMPT_MAX (1 << 30)
 
 /* An agent runs a later attempt than we know of, so the journal was behind or lost. Attempt numbers
@@ -58,7 +59,7 @@ static bool check_attempt(struct job *job, struct node *node, const struct runni
         }
         return false;
     }
-    /* No grace period, or it could write a checkpoint over that of the attempt after it. */
+    /* It gets no grace period, or it could overwrite the checkpoint of the next attempt. */
     if (job->supervised && !attempt->killing) {
         job_act(job, (struct action){.kind = ACTION_STOP,
                                      .instance = instance,

@@ -3,7 +3,7 @@
 
 #include "policy/model/job.h"
 
-/* When a restart that begins now fails the job. */
+/* The time at which the job fails, if a restart that begins now has not finished. */
 uint64_t restart_deadline_after(const struct job *job, const struct backoff *backoff,
                                 bool may_save);
 
@@ -12,7 +12,8 @@ void restart_count(struct job *job, size_t cause);
 
 void restart_job(struct job *job, uint64_t grace_ms, const char *why, size_t cause);
 
-/* Nothing of the job runs. It starts when its nodes have joined, which is not a restart. */
+/* For a job with no processes. It starts when its nodes have joined, which does not count as a
+ * restart. */
 void restart_from_nothing(struct job *job);
 
 /* Preload only, with restart off: kills nothing, and waits for the launcher to restart it. */
@@ -25,5 +26,6 @@ void restart_emit_event(struct job *job, const struct instance *instance, size_t
 void restart_instance(struct job *job, struct instance *instance, uint64_t grace_ms,
                       const char *why, size_t cause);
 
-/* Restarts the instance, or with NULL the whole job. Returns why not, or NULL. */
+/* Restarts the instance, or with NULL the whole job. Returns the reason if it refuses, else
+ * NULL. */
 const char *restart_request(struct job *job, struct instance *instance);

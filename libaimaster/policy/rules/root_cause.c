@@ -235,7 +235,8 @@ void root_cause_note_failure(struct job *job, struct instance *instance, int exi
     }
 }
 
-/* Its agent saw no fault, because the rank that failed was on another node, or a pool's worker. */
+/* The instance's agent saw no fault, because the rank that failed was on another node, or was a
+ * pool's worker. */
 void root_cause_warn_if_hidden(struct job *job, const struct instance *instance)
 {
     const struct fault *fault = best_of_ranks(instance);

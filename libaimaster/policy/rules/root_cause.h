@@ -3,7 +3,8 @@
 
 #include "policy/model/job.h"
 
-/* The likeliest among the errors of instances that still run. `only` may be NULL for all. */
+/* The likeliest root cause among the errors of instances that still run. With `only` NULL, all
+ * instances are searched. */
 const struct fault *root_cause_among_running(const struct job *job, const struct instance *only);
 
 /* In an Async job, victims restart together with the instance that caused their failure. */
@@ -18,7 +19,7 @@ void root_cause_warn_if_hidden(struct job *job, const struct instance *instance)
 /* The instance's own launcher has restarted its ranks, which is recorded as an incident. */
 void root_cause_note_relaunch(struct job *job, const struct instance *instance);
 
-/* A rank that still runs has reported that a peer failed it. */
+/* A rank that still runs has reported an error that a peer caused. */
 void root_cause_note_victim(struct job *job);
 
 void root_cause_take_stacks(struct job *job, struct stack_diagnosis *stacks);

@@ -26,7 +26,7 @@ static void compare(struct job *job, const struct compared_rank *one, uint64_t u
     bool slow = slowdown >= SLOW_RATIO && cost >= LEAST_COST;
     bool reported = rank->slowdown > 0;
     rank->judged_steps = rank->steps;
-    /* It takes as many good rounds to be cleared as bad ones to be reported. */
+    /* A straggler is cleared after as many normal comparisons as it took slow ones to report it. */
     rank->slow_rounds =
         slow ? MIN(rank->slow_rounds + 1, SLOW_ROUNDS) : (reported ? rank->slow_rounds - 1 : 0);
     if (rank->slow_rounds == SLOW_ROUNDS) {

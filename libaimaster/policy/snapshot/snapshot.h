@@ -8,7 +8,8 @@ struct bytes {
     size_t size;
 };
 
-/* All but the incidents, which never change and so are kept one by one. free() the data. */
+/* Everything but the incidents, which never change and so are stored one by one. free() the
+ * data. */
 struct bytes snapshot_of_job(const struct job *job);
 struct bytes snapshot_of_incident(const struct incident *incident);
 
