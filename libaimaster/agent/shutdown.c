@@ -127,13 +127,13 @@ static void check_coordinator(struct agent *agent, uint64_t now_ms)
         return;
     }
     bool silent = unheard_ms >= UNHEARD_MS && !link_is_abandoned(agent->link);
-    if (silent && !agent->shutdown.silence_told) {
+    if (silent && !agent->shutdown.unanswered_told) {
         console_say(agent->console,
                     "warning: the coordinator at %s does not answer; training goes on, but nothing "
                     "is restarted without it",
                     agent->address);
     }
-    agent->shutdown.silence_told = silent;
+    agent->shutdown.unanswered_told = silent;
     bool over = status_without_coordinator(agent) >= 0;
     agent->shutdown.well_ms = over ? agent->shutdown.well_ms : now_ms;
     bool waited = silent && now_ms - MAX(agent->shutdown.well_ms, link_heard_ms(agent->link)) >=

@@ -80,7 +80,7 @@ struct shutdown {
     bool ends_job;     /* it is ending the job itself, since no coordinator answers */
     bool leaves_ranks; /* external ranks outlive it, and will start another agent */
     bool waiting_told;
-    bool silence_told;
+    bool unanswered_told;
 };
 
 struct agent {

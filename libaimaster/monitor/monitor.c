@@ -34,7 +34,7 @@ struct monitor {
     char *report; /* NULL unless someone has just asked for it */
     uint64_t report_expiry_ms;
     uint64_t report_edition; /* report.json's, when that was made */
-    uint64_t round_ms;       /* when the periodic work is next due */
+    uint64_t periodic_ms;    /* when the periodic work is next due */
     ARRAY(char *) warnings;
     bool disk_error_told;
     bool hook_error_told;
@@ -144,10 +144,10 @@ static void answer_server(struct monitor *monitor)
 void monitor_tick(struct monitor *monitor)
 {
     const struct job *job = monitor->config.job;
-    if (job->now_ms < monitor->round_ms) {
+    if (job->now_ms < monitor->periodic_ms) {
         return;
     }
-    monitor->round_ms = job->now_ms + TICK_MS / 2;
+    monitor->periodic_ms = job->now_ms + TICK_MS / 2;
     history_glance(&monitor->history, job);
     event_log_follow_job(&monitor->events);
     event_log_follow_instances(&monitor->events);

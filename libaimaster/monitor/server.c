@@ -65,7 +65,7 @@ struct server {
     uint64_t news_ms;  /* how often open pages are updated */
     uint64_t watch_ms; /* until when a page that was answered is expected back */
     struct snapshot *last;
-    uint64_t farewell_ms;
+    uint64_t shutdown_ms;
 };
 
 /* A request frees itself here even if its client has left. */
@@ -170,7 +170,7 @@ static void on_wake(evutil_socket_t fd, short what, void *data)
     struct snapshot *snapshot = atomic_exchange(&server->delivered, NULL);
     if (snapshot && snapshot->last) {
         server->last = snapshot;
-        server->farewell_ms = clock_monotonic_ms() + SERVER_SHUTDOWN_GRACE_MS;
+        server->shutdown_ms = clock_monotonic_ms() + SERVER_SHUTDOWN_GRACE_MS;
         snapshot = NULL;
     }
     attend(server, server->last ? server->last : snapshot);
@@ -178,7 +178,7 @@ static void on_wake(evutil_socket_t fd, short what, void *data)
     clients_sweep(&server->clients);
     evconnlistener_enable(server->listener);
     uint64_t now_ms = clock_monotonic_ms();
-    if (server->last && (now_ms >= server->farewell_ms ||
+    if (server->last && (now_ms >= server->shutdown_ms ||
                          (now_ms >= server->watch_ms && !clients_are_owed(&server->clients)))) {
         event_base_loopbreak(server->base);
     }

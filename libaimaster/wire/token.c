@@ -69,18 +69,18 @@ static int make_file(char *path)
 {
     char hex[2 * KEY_SIZE + 1];
     invent(hex);
-    char *draft = alloc_printf("%s.XXXXXX", path);
+    char *temporary = alloc_printf("%s.XXXXXX", path);
     int error = files_make_parents(path, 0700);
-    int fd = error ? -1 : mkostemp(draft, O_CLOEXEC);
+    int fd = error ? -1 : mkostemp(temporary, O_CLOEXEC);
     if (!error &&
-        (fd < 0 || dprintf(fd, "%s\n", hex) < 0 || fsync(fd) != 0 || link(draft, path) != 0)) {
+        (fd < 0 || dprintf(fd, "%s\n", hex) < 0 || fsync(fd) != 0 || link(temporary, path) != 0)) {
         error = errno == EEXIST ? 0 : errno;
     }
     if (fd >= 0) {
         close(fd);
-        unlink(draft);
+        unlink(temporary);
     }
-    free(draft);
+    free(temporary);
     return error;
 }
 
@@ -114,10 +114,10 @@ static char *from_file(struct keys *out, char *path, bool make, char **error)
 {
     char *token = NULL;
     int unmade = make && access(path, F_OK) != 0 ? make_file(path) : 0;
-    const char *trouble = unmade ? strerror(unmade) : read_file(path, &token);
-    if (trouble) {
+    const char *problem = unmade ? strerror(unmade) : read_file(path, &token);
+    if (problem) {
         char *so_far = *error;
-        *error = alloc_printf("%s; %s: %s", so_far, path, trouble);
+        *error = alloc_printf("%s; %s: %s", so_far, path, problem);
         free(so_far);
     }
     TEXT_COPY(out->source, path);

@@ -134,7 +134,7 @@ def test_a_line_typed_under_srun_pty_is_one_node(slurm, sandbox):
     assert places(read(sandbox.path / "typed")) == ["0/1 0 node01"]
 
 
-def test_several_tasks_on_a_node_are_refused_with_the_remedy(slurm):
+def test_several_tasks_on_a_node_are_refused_with_advice(slurm):
     step = slurm.spawn("srun -N2 --ntasks-per-node=2 aimaster run -- true")
     assert step.wait() == 2
     assert "--ntasks-per-node=1 aimaster run -n" in step.stderr

@@ -80,13 +80,13 @@ def test_a_rank_on_another_node_is_watched_as_part_of_its_instance(sandbox):
     assert job.ranks("step") == {1: 150}
 
 
-def test_a_stranger_is_told_that_it_runs_unprotected(sandbox):
+def test_an_unknown_rank_is_told_that_it_runs_unprotected(sandbox):
     job = sandbox.run("", WAITER)
     job.wait_mark("started.worker-0.0")
-    stranger = sandbox.spawn(trainer(sandbox, "train_until('go')"), preload(job.address))
-    stranger.wait_output("runs unprotected")
+    unknown = sandbox.spawn(trainer(sandbox, "train_until('go')"), preload(job.address))
+    unknown.wait_output("runs unprotected")
     sandbox.touch("go")
-    assert (stranger.wait(), job.wait()) == (0, 0)
+    assert (unknown.wait(), job.wait()) == (0, 0)
     assert job.report["ranks"] == []
 
 

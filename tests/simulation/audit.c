@@ -45,11 +45,11 @@ static void audit_slots(const struct job *job)
                    node->check != CHECK_PASSED;
         leaving += node && node->state == NODE_LEAVING;
         if (node && node->slot != slot) {
-            world_fail("counts: seat %d and %s disagree", slot->rank, node->name);
+            world_fail("counts: slot %d and %s disagree", slot->rank, node->name);
         }
     }
-    expect("seats_unready", job->cluster.slots_unready, unready);
-    expect("seats_leaving", job->cluster.slots_leaving, leaving);
+    expect("slots_unready", job->cluster.slots_unready, unready);
+    expect("slots_leaving", job->cluster.slots_leaving, leaving);
 }
 
 static void audit_nodes(const struct job *job)
@@ -63,7 +63,7 @@ static void audit_nodes(const struct job *job)
         expect("a node's present", node->present, present);
         spares += node->supervises && !node->slot;
     }
-    expect("the bench", job->cluster.spares.count, spares);
+    expect("spares", job->cluster.spares.count, spares);
 }
 
 void audit_counts(const struct job *job)

@@ -41,7 +41,7 @@ static void note_silences(const struct job *job)
     }
 }
 
-/* In a Sync job, no instance may outlive the start of the next round. And a node that
+/* In a Sync job, no instance may outlive the start of the next generation. And a node that
  * comes back gets nothing new while it runs something old, reachable or not. */
 static void check_overlap(const struct simulated_attempt *one,
                           const struct simulated_attempt *other)

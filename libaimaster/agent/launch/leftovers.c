@@ -47,7 +47,7 @@ bool leftovers_have_had_their_time(struct attempt *attempt)
     if (trains) {
         attempt->idle_since_ms = now_ms;
     } else {
-        progress_excuse_silence(attempt);
+        progress_reset_hang_clock(attempt);
     }
     bool late = !trains && now_ms - attempt->idle_since_ms >= agent->rules.grace_ms;
     if (late || (!attempt->leftovers_told && now_ms - attempt->exited_ms >= NOTICE_MS)) {

@@ -264,8 +264,8 @@ static bool is_run_again(const struct attempt *attempt, pid_t pid, const char *p
     return again;
 }
 
-/* A failed rank is excused only by a new run of the same program, and not by another program, such
- * as an evaluation, that the script runs next. */
+/* A failed rank is forgotten only after a new run of the same program, and not by another program,
+ * such as an evaluation, that the script runs next. */
 void outcome_note_successor(struct attempt *attempt, pid_t pid)
 {
     const struct attached *failed = find_failed_rank(attempt);

@@ -25,19 +25,20 @@ static void announce(struct attached *attached)
             WIRE_EVENT(RANK_ATTACHED, .rank = identity->rank, .pid = attached->process.pid), NULL);
         return;
     }
-    Wire__ExternalRank guest = WIRE__EXTERNAL_RANK__INIT;
-    guest.role = (char *)identity->role;
-    guest.index = (uint32_t)identity->index;
-    guest.rank = (uint32_t)identity->rank;
-    guest.pid = attached->process.pid;
-    guest.attempt_id = attempt->id;
-    guest.trainers = (uint32_t)identity->trainers;
-    guest.retries = (Wire__ExternalRank__Retries)identity->retries;
-    guest.again = attached->known_before;
-    guest.ended = attached->known_before && attached->ended;
+    Wire__ExternalRank external = WIRE__EXTERNAL_RANK__INIT;
+    external.role = (char *)identity->role;
+    external.index = (uint32_t)identity->index;
+    external.rank = (uint32_t)identity->rank;
+    external.pid = attached->process.pid;
+    external.attempt_id = attempt->id;
+    external.trainers = (uint32_t)identity->trainers;
+    external.retries = (Wire__ExternalRank__Retries)identity->retries;
+    external.again = attached->known_before;
+    external.ended = attached->known_before && attached->ended;
     attempt_post(
         attempt,
-        WIRE_EVENT(EXTERNAL_RANK, .external_rank = &guest, .time_ms = attached->attached_ms), NULL);
+        WIRE_EVENT(EXTERNAL_RANK, .external_rank = &external, .time_ms = attached->attached_ms),
+        NULL);
     attached->attach_event = link_last_event(attempt->agent->link);
 }
 

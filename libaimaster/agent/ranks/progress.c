@@ -19,7 +19,7 @@ void progress_mark(struct attempt *attempt, enum hang_signal signal)
     progress_mark_at(attempt, signal, agent_now(attempt->agent));
 }
 
-void progress_excuse_silence(struct attempt *attempt)
+void progress_reset_hang_clock(struct attempt *attempt)
 {
     attempt->progress.fresh = true;
     attempt->progress.any_ms = attempt->progress.step_ms = agent_now(attempt->agent);

@@ -28,7 +28,7 @@ void progress_mark(struct attempt *attempt, enum hang_signal signal);
 void progress_mark_at(struct attempt *attempt, enum hang_signal signal, uint64_t time_ms);
 
 /* Restarts the hang clock, at a time when no progress is expected. */
-void progress_excuse_silence(struct attempt *attempt);
+void progress_reset_hang_clock(struct attempt *attempt);
 
 /* The sum over its attached processes. */
 uint64_t progress_total_steps(const struct attempt *attempt);

@@ -107,7 +107,7 @@ static void on_standby_note(void *data, const char *kind, const char *text)
 
 /* Returns a new string. The kernel takes a standby first, which says nothing of how the attempt may
  * die. */
-static char *account_for_death(struct attempt *attempt, const char *what, int status)
+static char *describe_death(struct attempt *attempt, const char *what, int status)
 {
     bool out_of_memory = status == 128 + SIGKILL && proc_oom_kills() > attempt->oom_kills;
     attempt->oom_kills += out_of_memory;
@@ -125,7 +125,7 @@ static void tend_standby(struct attempt *attempt)
         import_log_read_notes(standby->import_log, on_standby_note, attempt);
     }
     if (status >= 0) {
-        give_up(attempt, account_for_death(attempt, "standby", status));
+        give_up(attempt, describe_death(attempt, "standby", status));
         drop_standby(warm);
     } else if (warm->stays) {
         drop_template(warm);
@@ -144,7 +144,7 @@ static void tend_template(struct attempt *attempt)
     if (status < 0) {
         return;
     }
-    char *death = account_for_death(attempt, "template", status);
+    char *death = describe_death(attempt, "template", status);
     drop_template(warm);
     if (warm->standby) {
         free(death);

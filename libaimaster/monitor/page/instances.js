@@ -1,4 +1,4 @@
-// The table of instances: those in trouble first, and only so many rows at a time.
+// The table of instances: those with a problem first, and only so many rows at a time.
 
 const FIRST_ROWS = 8;
 const ROW_HEIGHT = 28;
@@ -62,8 +62,8 @@ function drawInstances(job) {
   const { sort, sign } = table;
   // As many as fit beside the grid.
   const room = table.extra + Math.min(Math.max(FIRST_ROWS, Math.floor($("grid").clientHeight / ROW_HEIGHT)), MORE_ROWS);
-  const trouble = (i) => 2 * i.urgency + Number(i.state === "Failed");
-  const rows = matching(job).sort(sort ? (a, b) => sign * ((a[sort] > b[sort]) - (a[sort] < b[sort])) : (a, b) => trouble(b) - trouble(a));
+  const priority = (i) => 2 * i.urgency + Number(i.state === "Failed");
+  const rows = matching(job).sort(sort ? (a, b) => sign * ((a[sort] > b[sort]) - (a[sort] < b[sort])) : (a, b) => priority(b) - priority(a));
   const most = { cores: 1, memory: 1 };
   for (const { cores, memory } of job.instances) {
     most.cores = Math.max(most.cores, cores);

@@ -1,7 +1,7 @@
 // Draws the data that came with the page, and then whatever the coordinator sends.
 
 const RETRY_MS = 1000;
-const PATIENCE_MS = 30000;
+const FETCH_TIMEOUT_MS = 30000;
 
 let shown;
 let lost = false;
@@ -36,7 +36,7 @@ function show(data) {
 
 // The coordinator sets the pace. A request is always waiting there, so that the job's end is seen.
 async function follow() {
-  const ask = () => fetch("page.json", { signal: AbortSignal.timeout(PATIENCE_MS) })
+  const ask = () => fetch("page.json", { signal: AbortSignal.timeout(FETCH_TIMEOUT_MS) })
     .then((reply) => (reply.ok ? reply.json() : undefined)).catch(() => undefined);
   for (let next = ask(); next; ) {
     const data = await next;

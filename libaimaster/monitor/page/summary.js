@@ -72,7 +72,7 @@ function nodeNews(job) {
   return ailingNodes(job) && news && line(capital(news.text), ".");
 }
 
-function judgeTrouble(job, open) {
+function judgeProblem(job, open) {
   if (open?.scope === "job") {
     const doing = job.ending ? "Failing" : job.phase === "stalled" ? "Stalled" : "Recovering";
     return [doing === "Recovering" ? "warn" : "bad", `${doing}: ${blame(open)}`, explain(open), nodeNews(job)];
@@ -102,9 +102,9 @@ function judge(job, lost) {
             line(`This is the job as it was at ${moment(job.now_ms)}. If it has ended, its last page is `,
                  html("code", {}, `${job.run_dir}/status.html`), ".")];
   }
-  const trouble = judgeTrouble(job, open);
+  const problem = judgeProblem(job, open);
   const section = job.sections.length > 0 && line(`In section: ${job.sections.join(", ")}.`);
-  if (trouble) return trouble;
+  if (problem) return problem;
   if (job.phase === "starting") {
     const running = job.instances.filter((instance) => instance.state === "Running").length;
     return ["busy", "Starting", line(job.instances.length

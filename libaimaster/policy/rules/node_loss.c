@@ -202,14 +202,14 @@ void loss_tick_eviction(struct job *job, struct node *node)
 
 static bool all_are_leaving(const struct job *job)
 {
-    size_t seated = 0;
+    size_t with_slot = 0;
     for (const struct node *node = job->cluster.nodes; node; node = node->hh.next) {
         if (node->supervises && node->state != NODE_LEAVING) {
             return false;
         }
-        seated += node->slot != NULL;
+        with_slot += node->slot != NULL;
     }
-    return seated > 0;
+    return with_slot > 0;
 }
 
 /* The ranks of a Sync job save their checkpoint together, so all of them are signalled at once. */

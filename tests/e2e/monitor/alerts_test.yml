@@ -114,7 +114,7 @@ tests:
           - exp_labels: {instance: a, severity: warning}
             exp_annotations: {summary: a has trained for only 50% of its time}
 
-  - name: nodes, strangers, and the end
+  - name: nodes, unknown agents, and the end
     interval: 1m
     input_series:
       - {series: 'aimaster_nodes{instance="a", state="Alive"}', values: 4 3x18}

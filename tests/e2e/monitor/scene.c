@@ -91,19 +91,19 @@ static void start(struct instance *instance)
                    .rank_sample = &(struct rank){.step = step - step % CHECKPOINT_STEPS}));
 }
 
-static void examine(uint64_t id)
+static void answer_with_stacks(uint64_t id)
 {
     const struct instance *instance = job->instances.items[blamed_rank];
     struct culprit culprit = {.rank = blamed_rank, .attempt = instance->attempt};
     TEXT_COPY(culprit.instance, instance->name);
     TEXT_COPY(culprit.node, instance->node_name);
-    struct stack_diagnosis *finding = alloc(sizeof *finding);
-    *finding = (struct stack_diagnosis){
+    struct stack_diagnosis *stacks = alloc(sizeof *stacks);
+    *stacks = (struct stack_diagnosis){
         .category = "stuck_rank",
         .summary = alloc_printf("%s has not entered all_reduce", instance->name),
         .details = alloc_copy("")};
-    ARRAY_PUSH(finding->culprits, culprit);
-    give(JOB_INPUT(STACKS, .id = id, .stacks = finding));
+    ARRAY_PUSH(stacks->culprits, culprit);
+    give(JOB_INPUT(STACKS, .id = id, .stacks = stacks));
 }
 
 static void obey(const struct action *action)
@@ -113,7 +113,7 @@ static void obey(const struct action *action)
     } else if (action->kind == ACTION_STOP) {
         give(JOB_INPUT(GONE, .instance = action->instance));
     } else if (action->kind == ACTION_COLLECT) {
-        examine(action->id);
+        answer_with_stacks(action->id);
     } else if (action->kind == ACTION_SAMPLE) {
         ARRAY_EACH (instance, job->instances) {
             sample(*instance, false);

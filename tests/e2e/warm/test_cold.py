@@ -108,7 +108,7 @@ def test_an_import_that_fails_in_the_standby(rig):
 
 
 @pytest.mark.parametrize(
-    ("code", "objection"),
+    ("code", "reason"),
     [
         ("device = open('dev/nvidia0')", "uses the GPU"),
         ("kept = open('library.log', 'w')", "keeps a file open for writing"),
@@ -123,13 +123,13 @@ def test_an_import_that_fails_in_the_standby(rig):
         ("import random; random.random()", "changes Python's random numbers after the script has"),
     ],
 )
-def test_an_import_that_a_standby_must_not_repeat(rig, code, objection):
+def test_an_import_that_a_standby_must_not_repeat(rig, code, reason):
     (rig.sandbox.path / "dev").mkdir()
     for file in ("dev/nvidia0", "settings.py"):
         rig.sandbox.touch(file)
     rig.install("heavy", code)
     job = rig.start("import random; random.seed(1); import heavy")
-    assert_declined(job, f"`import heavy` {objection}")
+    assert_declined(job, f"`import heavy` {reason}")
     assert len(rig.importers("heavy")) == 2
 
 

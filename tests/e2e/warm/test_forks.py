@@ -35,7 +35,7 @@ def test_each_fork_has_its_own_secrets_and_identity(rig):
 
 
 @pytest.mark.parametrize(
-    ("code", "objection"),
+    ("code", "reason"),
     [
         ("OWNER = os.getpid()", "heavy asks for its process id as it loads"),
         ("import uuid; RUN = uuid.uuid4()", "heavy draws random bytes as it loads"),
@@ -53,14 +53,14 @@ def test_each_fork_has_its_own_secrets_and_identity(rig):
         (NATIVE_THREAD, "an import keeps a thread"),
     ],
 )
-def test_what_forks_would_share_leaves_each_standby_to_import_for_itself(rig, code, objection):
+def test_what_forks_would_share_leaves_each_standby_to_import_for_itself(rig, code, reason):
     rig.install("psutil", "Process = lambda: os.getpid()")
     rig.install("heavy", code)
     job = rig.start("import heavy", last=2)
     standbys = [restart(job, attempt) for attempt in range(2)]
     assert (job.wait(), starts(job)) == (0, ["warm"] * 2)
     assert rig.importers("heavy")[1:] == standbys
-    assert len(said(job, f".*; each restart will need a new one, since {objection}")) == 2
+    assert len(said(job, f".*; each restart will need a new one, since {reason}")) == 2
 
 
 @pytest.mark.parametrize(("seed", "numbers"), [("", 3), ("; random.seed(5)", 1)])

@@ -39,7 +39,7 @@ static size_t children_since(uint64_t start, struct older_processes *older)
     return tree.count;
 }
 
-static struct older_process *elder_of(const struct older_processes *older, pid_t pid)
+static struct older_process *find_older(const struct older_processes *older, pid_t pid)
 {
     ARRAY_EACH (entry, *older) {
         if (entry->pid == pid) {
@@ -60,7 +60,7 @@ Test(proc, a_scan_passes_over_older_processes_until_they_are_wanted)
     cr_expect_eq(children_since(young.start + 1, &older), 0);
     end(&old);
     cr_expect_eq(children_since(young.start, &older), 1);
-    cr_expect_null(elder_of(&older, old.pid));
+    cr_expect_null(find_older(&older, old.pid));
     end(&young);
     free(older.items);
 }
@@ -70,7 +70,7 @@ Test(proc, a_process_with_an_older_ones_pid_is_not_passed_over)
     struct process child = child_after(0);
     struct older_processes older = {0};
     cr_assert_eq(children_since(child.start + 1, &older), 0);
-    struct older_process *before = elder_of(&older, child.pid);
+    struct older_process *before = find_older(&older, child.pid);
     cr_assert_not_null(before);
     *before = (struct older_process){.pid = child.pid, .inode = before->inode + 1, .start = 0};
     cr_expect_eq(children_since(child.start, &older), 1);

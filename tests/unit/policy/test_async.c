@@ -24,7 +24,7 @@ Test(async, so_does_an_evaluator)
     sim_free(sim);
 }
 
-static enum incident_action remedy_for(const char *role, const char *flags,
+static enum incident_action action_for(const char *role, const char *flags,
                                        const struct diagnosis *error)
 {
     char *topology = alloc_printf("%s=1 worker=1", role);
@@ -42,9 +42,9 @@ Test(async, the_roles_that_others_need_fail_as_in_sync)
                                             "server", "scheduler", "pserver"};
     for (size_t i = 0; i < COUNT_OF(essential); i++) {
         const char *on = ASYNC "--enable-job-restart --max-tolerated-failure-rate=1";
-        cr_assert_eq(remedy_for(essential[i], on, &ECC), INCIDENT_RESTART_JOB);
-        cr_assert_eq(remedy_for(essential[i], on, &BUG), INCIDENT_FAIL_JOB);
-        cr_assert_eq(remedy_for(essential[i], ASYNC, &ECC), INCIDENT_FAIL_JOB);
+        cr_assert_eq(action_for(essential[i], on, &ECC), INCIDENT_RESTART_JOB);
+        cr_assert_eq(action_for(essential[i], on, &BUG), INCIDENT_FAIL_JOB);
+        cr_assert_eq(action_for(essential[i], ASYNC, &ECC), INCIDENT_FAIL_JOB);
     }
 }
 

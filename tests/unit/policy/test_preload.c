@@ -232,7 +232,7 @@ Test(preload, a_second_process_with_the_same_rank_is_refused_and_harms_nobody)
     sim_free(sim);
 }
 
-Test(preload, a_stranger_is_refused_by_a_supervised_job)
+Test(preload, an_unknown_rank_is_refused_by_a_supervised_job)
 {
     struct sim *sim = sim_start("worker=1", "");
     cr_assert_eq(sim_attach(sim, 0, 1, RETRIES_UNKNOWN), ANSWER_REFUSED);
