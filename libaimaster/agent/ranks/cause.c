@@ -8,6 +8,7 @@
 #include "aimaster.h"
 #include "base/text.h"
 #include "base/url.h"
+#include "diagnosis/category.h"
 #include "diagnosis/hang/cuda.h"
 
 /* Where we cannot read its output, a rank that dies after this long in one CUDA call is taken to
@@ -104,7 +105,7 @@ static void consider_watchdog(const struct attached *attached, struct diagnosis 
             output_tail(attempt->output, attempt->progress.step_position, &death.output_size);
         diagnose_with_rules(attempt, &death, &printed);
         /* A timeout takes minutes, so this rank is a victim whichever rank printed it. */
-        bool timed_out = strcmp(printed.category, "collective_timeout") == 0;
+        bool timed_out = diagnosis_category(&printed) == CATEGORY_COLLECTIVE_TIMEOUT;
         if (printed.found && printed.blame == BLAME_VICTIM &&
             (timed_out || printed.rank == attached->identity.rank || blocked_ms > 0)) {
             *out = printed;
