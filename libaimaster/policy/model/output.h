@@ -51,8 +51,7 @@ struct job_event {
 struct job_output {
     ARRAY(struct action) actions;
     ARRAY(struct job_event) events;
-    bool changed; /* state other than steps and clocks has changed, so the journal and the report
-                     are out of date */
+    bool changed; /* in more than steps and clocks, so the journal and report are out of date */
 };
 
 /* Empties the two lists. */

@@ -373,8 +373,7 @@ struct job {
     uint64_t now_ms;
     uint64_t wall_ms;          /* only to date incidents */
     struct job_output *output; /* the caller's, during job_step */
-    bool modified; /* state other than steps and clocks has changed; job_step reports and clears it
-                    */
+    bool modified;             /* in more than steps and clocks; job_step reports and clears it */
 
     enum job_phase phase;
     bool supervised; /* our agents start its instances; else it is preload only */
