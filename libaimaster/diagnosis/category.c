@@ -58,17 +58,13 @@ enum category diagnosis_category(const struct diagnosis *diagnosis)
 
 const char *diagnosis_advice(const struct diagnosis *diagnosis)
 {
-    if (strcmp(diagnosis->category, "unknown") == 0 && diagnosis->verdict != VERDICT_UNKNOWN) {
-        return strstr(diagnosis->error, "SIGKILL")
+    enum category category = diagnosis_category(diagnosis);
+    if (category == CATEGORY_UNKNOWN && diagnosis->verdict != VERDICT_UNKNOWN) {
+        return diagnosis->sigkill
                    ? "Look for the OOM killer in dmesg, and for an eviction in the scheduler's log."
                    : NULL;
     }
-    for (size_t i = 0; i < COUNT_OF(categories); i++) {
-        if (strcmp(diagnosis->category, categories[i].name) == 0) {
-            return categories[i].advice;
-        }
-    }
-    return NULL;
+    return categories[category].advice;
 }
 
 const char *verdict_name(enum verdict verdict)

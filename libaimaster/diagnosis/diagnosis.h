@@ -32,8 +32,9 @@ struct death {
 };
 
 struct diagnosis {
-    bool found;  /* the output holds the error; else only the exit status was used */
-    bool killed; /* `error` says what killed the process, so its exit status adds nothing */
+    bool found;   /* the output holds the error; else only the exit status was used */
+    bool killed;  /* `error` says what killed the process, so its exit status adds nothing */
+    bool sigkill; /* nothing but a SIGKILL explains its end */
     enum verdict verdict;
     enum blame blame;
     int rank;            /* whose error it is, where the output says; else -1 */

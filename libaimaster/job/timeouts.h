@@ -55,11 +55,18 @@ static_assert(UNACKNOWLEDGED_MS + HELLO_MS < UNHEARD_MS,
 #define SHUTDOWN_GRACE_MS SECONDS(2)
 /* --on-event gets this long for the events that are left when the coordinator exits. */
 #define ON_EVENT_EXIT_TIMEOUT_MS SECONDS(5)
+/* All but the last of those events get this long together, so that the last one is still run. */
+#define ON_EVENT_BACKLOG_TIMEOUT_MS SECONDS(2)
+/* The coordinator stops waiting for the process that runs them. */
+#define ON_EVENT_RUNNER_TIMEOUT_MS SECONDS(7)
 /* Node 0's agent then kills a coordinator that has still not exited. */
 #define COORDINATOR_EXIT_TIMEOUT_MS SECONDS(15)
 
 /* NOLINTNEXTLINE(misc-redundant-expression): the two happen to be equal */
 static_assert(SIGNAL_SPREAD_MS <= SHUTDOWN_GRACE_MS,
               "a signalled coordinator must stay until every node has been signalled too");
-static_assert(2 * SHUTDOWN_GRACE_MS + ON_EVENT_EXIT_TIMEOUT_MS < COORDINATOR_EXIT_TIMEOUT_MS,
+static_assert(ON_EVENT_BACKLOG_TIMEOUT_MS < ON_EVENT_EXIT_TIMEOUT_MS &&
+                  ON_EVENT_EXIT_TIMEOUT_MS < ON_EVENT_RUNNER_TIMEOUT_MS,
+              "the last event must be run, and its command ended, while the coordinator waits");
+static_assert(2 * SHUTDOWN_GRACE_MS + ON_EVENT_RUNNER_TIMEOUT_MS < COORDINATOR_EXIT_TIMEOUT_MS,
               "the coordinator must not be killed while it still delivers the job's end");

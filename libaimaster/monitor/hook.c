@@ -25,10 +25,6 @@
 #define COMMAND_MS 30000
 #define KILL_AGAIN_MS 10
 
-/* After the coordinator has exited, earlier events get this long in all, so that the last one is
- * still run. */
-#define LAST_TURN_MS 2000
-
 struct hook {
     pid_t pid;
     int socket;
@@ -163,7 +159,8 @@ static void run_events(struct runner *runner)
             ((!busy && !queued) || now_ms >= runner->closed_ms + ON_EVENT_EXIT_TIMEOUT_MS)) {
             return;
         }
-        bool last_turn = closed && queued && now_ms >= runner->closed_ms + LAST_TURN_MS;
+        bool last_turn =
+            closed && queued && now_ms >= runner->closed_ms + ON_EVENT_BACKLOG_TIMEOUT_MS;
         if (runner->shell && (last_turn || now_ms >= runner->deadline_ms)) {
             cut_short(runner);
         }
@@ -250,7 +247,7 @@ void hook_finish(struct hook *hook)
     }
     shutdown(hook->socket, SHUT_WR);
     /* With no event asked for, this waits for the other end to close. */
-    if (poll(&(struct pollfd){.fd = hook->socket}, 1, ON_EVENT_EXIT_TIMEOUT_MS + 2000) > 0) {
+    if (poll(&(struct pollfd){.fd = hook->socket}, 1, ON_EVENT_RUNNER_TIMEOUT_MS) > 0) {
         waitpid(hook->pid, NULL, 0);
     }
     close(hook->socket);

@@ -31,19 +31,33 @@ char *report_frame_save(const struct report_frame *frame, const struct job *job)
 static json_t *describe_job(const struct job *job, const struct report_frame *frame)
 {
     bool ended = job_has_ended(job);
-    return json_pack("{si ss so so si ss sf so so ss? so so so so so sO sI}", "format",
-                     REPORT_FORMAT, "status", statuses[job_status(job)], "exit_code",
-                     ended ? json_integer(job->end.exit_code) : json_null(), "reason",
-                     report_string(ended ? job->end.reason : ""), "job_restarts",
-                     job->restart.count, "mode", job->rules->mode == MODE_SYNC ? "Sync" : "Async",
-                     "hang_interval", (double)job_hang_interval(job) / 1000, "started",
-                     report_time(frame->started_ms), "address", report_string(frame->address),
-                     "http", frame->http, "node", report_string(self_node()), "run_dir",
-                     report_name(frame->run_dir), "logs",
-                     frame->logs ? report_name(frame->logs) : json_null(), "job_id",
-                     job->id && *job->id ? report_name(job->id) : json_null(), "dropped",
-                     describe_drops(frame), "messages", frame->messages, "incidents_left_out",
-                     (json_int_t)archive_left_out(&frame->archive, job));
+    const struct {
+        const char *name;
+        json_t *value;
+    } fields[] = {
+        {"format", json_integer(REPORT_FORMAT)},
+        {"status", json_string(statuses[job_status(job)])},
+        {"exit_code", ended ? json_integer(job->end.exit_code) : json_null()},
+        {"reason", report_string(ended ? job->end.reason : "")},
+        {"job_restarts", json_integer(job->restart.count)},
+        {"mode", json_string(job->rules->mode == MODE_SYNC ? "Sync" : "Async")},
+        {"hang_interval", json_real((double)job_hang_interval(job) / 1000)},
+        {"started", report_time(frame->started_ms)},
+        {"address", report_string(frame->address)},
+        {"http", frame->http ? json_string(frame->http) : json_null()},
+        {"node", report_string(self_node())},
+        {"run_dir", report_name(frame->run_dir)},
+        {"logs", frame->logs ? report_name(frame->logs) : json_null()},
+        {"job_id", job->id && *job->id ? report_name(job->id) : json_null()},
+        {"dropped", describe_drops(frame)},
+        {"messages", json_incref(frame->messages)},
+        {"incidents_left_out", json_integer((json_int_t)archive_left_out(&frame->archive, job))},
+    };
+    json_t *report = json_object();
+    for (size_t i = 0; i < COUNT_OF(fields); i++) {
+        json_object_set_new(report, fields[i].name, fields[i].value);
+    }
+    return report;
 }
 
 bool report_put(FILE *out, const struct job *job, const struct report_frame *frame)

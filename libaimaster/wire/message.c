@@ -230,6 +230,7 @@ Wire__Diagnosis diagnosis_to_wire(const struct diagnosis *diagnosis)
     Wire__Diagnosis wire = WIRE__DIAGNOSIS__INIT;
     wire.found = diagnosis->found;
     wire.killed = diagnosis->killed;
+    wire.sigkill = diagnosis->sigkill;
     wire.verdict = diagnosis->verdict;
     wire.blame = diagnosis->blame;
     wire.rank = diagnosis->rank;
@@ -244,6 +245,7 @@ struct diagnosis diagnosis_from_wire(const Wire__Diagnosis *wire)
 {
     struct diagnosis diagnosis = {.found = wire->found,
                                   .killed = wire->killed,
+                                  .sigkill = wire->sigkill,
                                   .verdict = (enum verdict)wire->verdict,
                                   .blame = (enum blame)wire->blame,
                                   .rank = wire->rank < 0 ? -1 : wire->rank};

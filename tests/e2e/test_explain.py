@@ -272,3 +272,8 @@ def test_the_abort_of_pytorchs_nccl2_backend_is_a_victims():
     why = b"timeout - timeout watchdog detected operation timeout"
     log = STEP + b"Aborting process on rank 0 due to " + why + b"\n"
     assert outcome(explain(log)) == ("retry", "collective_timeout", "victim")
+
+
+def test_a_sigkill_with_no_error_points_at_the_oom_killer():
+    assert b"OOM killer" in run("--exit-code", 137, "-", log=STEP).stdout
+    assert b"OOM killer" not in run("--retryable-error", "no", "-", log=b"no SIGKILL\n").stdout

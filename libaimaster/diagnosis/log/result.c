@@ -151,6 +151,7 @@ void result_build(const struct parse_state *state, const struct death *death, st
     *out = (struct diagnosis){.found = keyword_match ||
                                        (is_found(&fault) && (!fault.status || by_signal))};
     if (!is_found(&fault) || fault.status) {
+        out->sigkill = status_signal(is_found(&fault) ? fault.status : death->exit_code) == SIGKILL;
         out->killed = explain_status(&fault, death);
     } else if (!fault.match.signature && fault.exception == EXCEPTION_NONE &&
                status_meaning(death->exit_code).verdict == VERDICT_FATAL) {

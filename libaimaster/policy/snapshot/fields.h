@@ -7,7 +7,8 @@
 #define ASSIGN(target, value) ((target) = (__typeof__(target))(value))
 #define COPY(field) FIELD(field, field)
 
-#define DIAGNOSIS_FIELDS (COPY(found), COPY(killed), COPY(verdict), COPY(blame), COPY(rank))
+#define DIAGNOSIS_FIELDS                                                                           \
+    (COPY(found), COPY(killed), COPY(sigkill), COPY(verdict), COPY(blame), COPY(rank))
 #define FAULT_FIELDS                                                                               \
     (COPY(rank), COPY(exit_code), COPY(order), COPY(time_ms),                                      \
      FIELD(maybe_killed_by_launcher, dubious))
