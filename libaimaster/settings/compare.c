@@ -78,7 +78,8 @@ static char *name_differences(const Wire__Settings *own, const Wire__Settings *j
 /* A module that the script imports may read any variable. */
 static bool may_matter(const struct difference *difference)
 {
-    return difference->used || (difference->own && difference->job && difference->own->kind == WIRE__SETTING__KIND__VARIABLE);
+    return difference->used || (difference->own && difference->job &&
+                                difference->own->kind == WIRE__SETTING__KIND__VARIABLE);
 }
 
 static bool is_used_variable(const struct difference *difference)

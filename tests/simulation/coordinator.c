@@ -115,14 +115,14 @@ void coordinator_process_close(void)
 }
 
 enum journal_reading journal_restore(struct journal *journal, struct job *job,
-                                     struct report_frame *frame, const struct node_id *host,
+                                     struct report_frame *frame, const struct node_id *parent,
                                      char **error)
 {
     (void)journal, (void)frame;
     if (!here->journal.data) {
         return JOURNAL_EMPTY;
     }
-    bool sound = snapshot_restore_job(job, here->journal, host);
+    bool sound = snapshot_restore_job(job, here->journal, parent);
     ARRAY_EACH (incident, here->incidents) {
         sound = sound && snapshot_restore_incident(job, *incident);
     }
@@ -191,6 +191,9 @@ struct console *console_new(void)
 
 /* clang-format off */
 void archive_take(struct archive *archive, const char *run_dir, struct job *job) {}
+size_t archive_left_out(const struct archive *archive, const struct job *job) { return 0; }
+bool archive_each(const struct archive *archive, const struct job *job, archive_visitor *visit,
+                  void *data) { return true; }
 void archive_close(struct archive *archive) {}
 void journal_close(struct journal *journal) {}
 void run_dir_mark_finished(const struct run_dir *dir) {}

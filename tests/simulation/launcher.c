@@ -206,7 +206,8 @@ static void look(struct attempt *attempt)
         attached->ended_ms = agent_now(attempt->agent);
         page->exited = process->exit_code != NO_STATUS;
         page->exit_status = process->exit_code;
-        page->errors = page->error[0] = process->cause != NULL;
+        page->errors = process->cause != NULL;
+        page->error[0] = process->cause ? 'E' : '\0';
         page->error_steps = process->steps;
     }
     sample_read_pages(attempt);

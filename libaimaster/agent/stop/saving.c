@@ -34,7 +34,8 @@ static struct written sample_rank(struct attached *attached)
     writes_read(&attached->writes, attached->process.pid, page->training_thread,
                 page->collective_count);
     struct written written = {0};
-    if (attached->writes_known) {
+    /* At its first step, all that the training thread wrote while it started would look new. */
+    if (attached->writes_known && before.training_thread == attached->writes.training_thread) {
         written.training = growth(before.training, attached->writes.training);
         written.others = growth(before.others_most, attached->writes.others_least);
     }

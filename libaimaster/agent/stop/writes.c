@@ -43,6 +43,7 @@ void writes_read(struct writes *writes, pid_t pid, pid_t training_thread, uint32
     uint64_t before =
         proc_thread_written(pid, training_thread) + writes_of_collectives(writes, pid, groups);
     uint64_t all = proc_written(pid);
+    writes->training_thread = training_thread;
     writes->training = proc_thread_written(pid, training_thread);
     writes->others_least =
         growth(writes->training + writes_of_collectives(writes, pid, groups), all);

@@ -7,7 +7,8 @@
 enum { COLLECTIVE_THREADS_MAX = 32 };
 
 struct writes {
-    uint64_t training; /* by its training thread */
+    pid_t training_thread; /* 0 before its first step */
+    uint64_t training;     /* by that thread */
     /* By its other threads and the children it has reaped, but not by gloo. gloo writes while we
      * count, so this is known only within bounds. */
     uint64_t others_least;

@@ -1,5 +1,5 @@
 # For `promtool test rules`. Each alert fires when it should, and not on its nearest innocent case.
-rule_files: [../../examples/monitoring/alerts.yml]
+rule_files: [../../../examples/monitoring/alerts.yml]
 tests:
   - name: silence, outside a section and inside one
     interval: 1m
