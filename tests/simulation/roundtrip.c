@@ -7,12 +7,15 @@
 #define SKIP(field) memcpy(&other.field, &one.field, sizeof one.field)
 #define SAME_TEXT(field) (expect_text(#field, one.field, other.field), SKIP(field))
 #define SAME_COUNT(list) (expect(#list, one.list.count == other.list.count), SKIP(list))
-#define SAME_REST(type) (CLEAR_PADDING(), expect_bytes(type, &one, &other, sizeof one))
 
+/* Padding holds anything, and clang 14 cannot clear it. Its builds, such as the fuzzer's, compare
+ * only the lists and texts. */
 #if __has_builtin(__builtin_clear_padding)
-#define CLEAR_PADDING() (__builtin_clear_padding(&one), __builtin_clear_padding(&other))
+#define SAME_REST(type)                                                                            \
+    (__builtin_clear_padding(&one), __builtin_clear_padding(&other),                               \
+     expect_bytes(type, &one, &other, sizeof one))
 #else
-#define CLEAR_PADDING() (void)0 /* clang fills the padding of an initializer with zeros */
+#define SAME_REST(type) expect_bytes(type, &one, &other, 0)
 #endif
 
 static void expect(const char *field, bool same)
