@@ -88,8 +88,12 @@ class Standby:
         os.umask(self.umask)
         for pid in children():
             os.kill(pid, _signal.SIGKILL)
+        # The exec closes them. Closed any earlier, they would make a thread such as gloo's abort.
         for number in set(descriptors()) - self.descriptors:
-            os.closerange(number, number + 1)
+            try:
+                os.set_inheritable(number, False)
+            except OSError:  # Another thread has closed it.
+                continue
         try:
             for number in _signal.valid_signals():
                 if _signal.getsignal(number) == _signal.SIG_IGN:

@@ -143,3 +143,25 @@ def test_an_import_that_keeps_the_port_is_left_to_the_attempt(rig, read):
     assert f"; it ends where {reason}" in job.stderr
     assert [job.log(attempt=n) for n in range(3)] == ["True\n"] * 3
     assert rig.importers("heavy")[-1] == (template(job) or standby)
+
+
+def test_descriptors_stay_open_for_other_threads_until_the_script_starts_over(rig):
+    code = """
+        import os, sys, worker
+        print("inherited", os.path.exists("/proc/self/fd/200"))
+        os.dup2(os.open("/dev/null", os.O_RDONLY), 200)
+
+        def at_exec(event, _):
+            if event == "os.exec":
+                print("open at exec", os.path.exists("/proc/self/fd/200"))
+
+        sys.addaudithook(at_exec)
+        if worker.ATTEMPT:
+            os.environ["OMP_NUM_THREADS"] = "5"
+        import heavy
+    """
+    rig.install("heavy", "import os; THREADS = os.environ.get('OMP_NUM_THREADS')")
+    job = rig.start(code)
+    restart(job)
+    assert job.wait() == 0
+    assert job.log(attempt=1) == "inherited False\nopen at exec True\ninherited False\n"
