@@ -40,8 +40,8 @@ pkg_check_modules(SODIUM REQUIRED IMPORTED_TARGET libsodium)
 pkg_check_modules(SQLITE REQUIRED IMPORTED_TARGET sqlite3)
 pkg_check_modules(ZMQ REQUIRED IMPORTED_TARGET libzmq)
 
-foreach(part base worker diagnosis diagnosis/hang job policy wire settings helpers agent rundir journal
-        monitor coordinator cli)
+foreach(part base worker diagnosis diagnosis/hang job kept policy wire settings helpers agent rundir
+        journal monitor coordinator cli)
     add_subdirectory(libaimaster/${part})
 endforeach()
 add_subdirectory(bindings/python)

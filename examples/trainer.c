@@ -1,7 +1,8 @@
 /* A trainer on the C API: fits a linear model, saves checkpoints, and resumes from them.
  *
- *     aimaster run --enable-job-restart -- trainer CHECKPOINT [STEPS]
+ *     aimaster run --keep-state -- trainer CHECKPOINT [STEPS]
  *
+ * With --keep-state, a restart goes on from the last step, and else from the last checkpoint.
  * A batch depends only on its step, so the final weights are the same however
  * often the trainer is killed. */
 #include <aimaster.h>
@@ -78,6 +79,33 @@ static bool model_save(const struct model *model, const char *path)
     return fclose(file) == 0 && written && rename(partial, path) == 0;
 }
 
+/* Each trainer works alone, so it is rank 0 of 1, under a name of its own. Ranks that train one
+ * model together give the same name, and their true rank and world size. */
+static struct aimaster_state *model_resume(struct model *model, const char *checkpoint)
+{
+    struct aimaster_state *state;
+    int error = aimaster_state_open(checkpoint, 0, 1, &state);
+    if (error != 0) {
+        fprintf(stderr, "trainer: no state is kept: %s\n", strerror(-error));
+    }
+    struct aimaster_snapshot snapshot;
+    if (aimaster_state_snapshot(state, &snapshot) && snapshot.size == sizeof *model &&
+        snapshot.step >= model->step) {
+        memcpy(model, snapshot.data, sizeof *model);
+    }
+    aimaster_state_resume(state, model->step);
+    return state;
+}
+
+static void model_keep(const struct model *model, struct aimaster_state *state)
+{
+    struct model *slot = aimaster_state_acquire(state, sizeof *model);
+    if (slot != NULL) {
+        *slot = *model;
+        aimaster_state_commit(state, model->step, false);
+    }
+}
+
 static int fail(const char *message, const char *path, enum aimaster_verdict verdict)
 {
     fprintf(stderr, "trainer: %s: %s\n", path, message);
@@ -87,6 +115,8 @@ static int fail(const char *message, const char *path, enum aimaster_verdict ver
 
 static int train(struct model *model, const char *checkpoint, uint64_t steps)
 {
+    struct aimaster_state *state = model_resume(model, checkpoint);
+    printf("pid %d starts at step %" PRIu64 "\n", (int)getpid(), model->step);
     bool stopping = false;
     while (model->step < steps && !stopping) {
         double loss = model_train(model);
@@ -101,7 +131,10 @@ static int train(struct model *model, const char *checkpoint, uint64_t steps)
             aimaster_section_end("checkpoint");
             printf("step %" PRIu64 " loss %.6f\n", model->step, loss);
         }
+        /* After the save, so that a restart does not skip one that was cut short. */
+        model_keep(model, state);
     }
+    aimaster_state_close(state);
     if (model->step >= steps) {
         const double *weights = model->weights;
         printf("final weights %.17g %.17g %.17g %.17g\n", weights[0], weights[1], weights[2],
@@ -131,6 +164,5 @@ int main(int argc, char **argv)
         /* Every restart would find the same file. */
         return fail("not a readable checkpoint", argv[1], AIMASTER_VERDICT_FATAL);
     }
-    printf("pid %d starts at step %" PRIu64 "\n", (int)getpid(), model.step);
     return train(&model, argv[1], (uint64_t)steps);
 }

@@ -10,6 +10,7 @@
 
 #include "agent/attempt.h"
 #include "agent/gpu/gpu.h"
+#include "agent/kept_state.h"
 #include "agent/launch/addresses.h"
 #include "agent/launch/input.h"
 #include "agent/launch/launch.h"
@@ -42,6 +43,17 @@ static void suspend(const struct agent *agent)
     signal_job(agent, SIGCONT);
 }
 
+static void reap_store(struct agent *agent, pid_t pid)
+{
+    struct kept_store *store = agent->config->store;
+    if (store && pid == store->pid) {
+        kept_store_restart(store);
+        kept_state_post(agent);
+        agent_warn(agent, alloc_copy("warning: the process that keeps the training state has died; "
+                                     "a new one keeps it from the next snapshot on"));
+    }
+}
+
 static void reap(struct agent *agent)
 {
     int status;
@@ -49,6 +61,7 @@ static void reap(struct agent *agent)
         attempts_reap(agent, pid, WIFSIGNALED(status));
         local_coordinator_reap(agent, pid, status);
         gpus_reap(agent->gpus, pid, status);
+        reap_store(agent, pid);
     }
 }
 
@@ -97,6 +110,10 @@ static void on_tick(evutil_socket_t fd, short what, void *data)
         agent->busy_ms = attempt->gone ? agent->busy_ms : now_ms;
     }
     gpus_tick(agent->gpus);
+    struct kept_store *store = agent->config->store;
+    for (char *text; store && (text = kept_store_take_warning(store));) {
+        agent_warn(agent, text);
+    }
     local_coordinator_tick(agent);
     handlers_tick(agent);
     if (agent->config->command) {
@@ -185,5 +202,8 @@ struct agent_result agent_run(const struct agent_config *config)
     event_free(agent.stop_timer);
     event_base_free(agent.base);
     free(agent.address);
-    return (struct agent_result){agent.exit_code, agent.job.finish == FINISH_JOB};
+    return (struct agent_result){.exit_code = agent.exit_code,
+                                 .job_ended = agent.job.finish == FINISH_JOB,
+                                 .job_succeeded =
+                                     agent.exit_code == 0 && agent.job.finish != FINISH_NODE};
 }

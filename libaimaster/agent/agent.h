@@ -5,6 +5,7 @@
 
 #include "job/node_id.h"
 #include "job/topology.h"
+#include "kept/store.h"
 #include "wire/address.h"
 #include "wire/token.h"
 
@@ -36,6 +37,7 @@ struct agent_config {
     struct membership membership;
     const char *run_dir;
     const char *preload;
+    struct kept_store *store; /* NULL without --keep-state */
     bool warm_restart;
     bool fork_standbys;
     int gpus; /* how many a node check expects, or -1 */
@@ -51,6 +53,7 @@ struct agent_config {
 struct agent_result {
     int exit_code;
     bool job_ended; /* and not only this node's part in it */
+    bool job_succeeded;
 };
 
 struct agent_result agent_run(const struct agent_config *config);

@@ -2,6 +2,7 @@
 
 #include <unistd.h>
 
+#include "agent/kept_state.h"
 #include "agent/ranks/attached.h"
 #include "agent/ranks/sample.h"
 #include "agent/ranks/watch.h"
@@ -15,6 +16,7 @@ void attempt_declare_gone(struct attempt *attempt)
     watch_ranks(attempt->agent);
     sample_post(attempt);
     attempt->gone = true;
+    kept_state_post(attempt->agent);
     attempt_post(attempt, WIRE_EVENT(GONE, .rank = -1), NULL);
 }
 

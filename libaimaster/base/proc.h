@@ -93,6 +93,13 @@ void proc_add_traffic(pid_t pid, struct traffic *sum);
 /* How many processes the kernel has killed in our cgroup for lack of memory. */
 uint64_t proc_oom_kills(void);
 
+/* The least that the node, our cgroup or one above it has left. */
+struct free_memory {
+    uint64_t size;
+    bool of_cgroup;
+};
+struct free_memory proc_free_memory(void);
+
 /* The threads of a process. free() the items. */
 struct processes proc_threads(pid_t pid);
 

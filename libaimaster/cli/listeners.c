@@ -66,6 +66,7 @@ bool listeners_open(struct listeners *listeners, bool agent, char **error)
     listeners->address = listeners->local_address = node->address;
     struct run_dir_claim claim = {.coordinator = node->runs_coordinator,
                                   .agent = agent,
+                                  .keeps_state = options->rules.keep_state,
                                   .shared = options->topology.nodes > 1 || options->spare};
     claim.shared |= agent && (options->listen || options->coordinator) &&
                     options->nodes == 1; /* it may have spares */

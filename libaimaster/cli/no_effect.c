@@ -26,6 +26,7 @@ enum fact {
     NO_EVALUATOR = 1 << 15,
     NO_ESSENTIAL_ROLE = 1 << 16,
     NO_FRAMEWORK = 1 << 17,
+    KEEPS_NO_STATE = 1 << 18,
 };
 
 #define WITHOUT_RESTART "does nothing without --enable-job-restart"
@@ -71,6 +72,7 @@ static const struct no_effect {
      "does nothing in a job with one training instance"},
     {"--gpus", NO_SANITY_CHECK, WITHOUT_CHECK},
     {"--check-timeout", NO_SANITY_CHECK, WITHOUT_CHECK},
+    {"--discard-state", KEEPS_NO_STATE, "does nothing without --keep-state"},
     {"--fork-standbys", COLD, "does nothing without --warm-restart"},
     {"--node-rank", SPARE, "does nothing with --spare, which takes any lost node's rank"},
     {"--node-address", ONE_NODE, "does nothing in a job of one node"},
@@ -102,7 +104,8 @@ static unsigned node_facts(const struct options *options)
     ARRAY_EACH (role, topology->roles) {
         essential |= role_find(role->name)->essential;
     }
-    return fact_if(!options->warm_restart, COLD) | fact_if(options->spare, SPARE) |
+    return fact_if(!options->warm_restart, COLD) |
+           fact_if(!options->rules.keep_state, KEEPS_NO_STATE) | fact_if(options->spare, SPARE) |
            fact_if(topology->nodes == 1, ONE_NODE) |
            fact_if(topology_count_duty(topology, DUTY_TRAIN) == 1, ONE_TRAINER) |
            fact_if(topology_count_duty(topology, DUTY_EVALUATE) == 0, NO_EVALUATOR) |

@@ -308,6 +308,7 @@ bool options_parse(struct options *out, enum command command, char *const *argum
         parse_pasted(out, environment, "AIMASTER_ARGS");
     }
     parse_words(out, command, arguments);
+    out->rules.job_restart |= out->rules.keep_state && !options_gave(out, "--enable-job-restart");
     ARRAY_PUSH(out->operands, NULL);
     out->operands.count--;
     return !out->error;

@@ -41,6 +41,7 @@ struct options {
     char *http;
     char *on_event;
     bool per_rank_metrics;
+    bool discard_state;
     bool warm_restart;
     bool fork_standbys;
     bool watch;

@@ -106,6 +106,41 @@ static bool may_resume(const struct listeners *listeners)
            !listeners->node->runs_coordinator || listeners->node->bind.port != 0;
 }
 
+static int run_to_its_end(struct listeners *listeners, const struct agent_config *config,
+                          bool *succeeded)
+{
+    struct agent_result result = agent_run(config);
+    if (result.job_ended && !run_dir_has_coordinator(listeners->run_dir.path)) {
+        run_dir_mark_finished(&listeners->run_dir);
+    }
+    *succeeded = result.job_succeeded;
+    return result.exit_code;
+}
+
+static int run_with_store(struct listeners *listeners, struct agent_config config)
+{
+    struct words command = {0};
+    ARRAY_PUSH(command, topology_text(config.topology));
+    for (char *const *word = config.command; *word; word++) {
+        ARRAY_PUSH(command, alloc_copy(*word));
+    }
+    ARRAY_PUSH(command, NULL);
+    struct kept_store store;
+    config.store = &store;
+    char *error =
+        kept_store_start(&store,
+                         &(struct kept_config){.run_dir = config.run_dir,
+                                               .command = command.items,
+                                               .discards = listeners->options->discard_state},
+                         config.membership.rank);
+    bool succeeded = false;
+    int status =
+        error ? complain(EXIT_USAGE, error) : run_to_its_end(listeners, &config, &succeeded);
+    kept_store_finish(&store, succeeded);
+    words_free(&command);
+    return status;
+}
+
 static int run_agent(struct listeners *listeners, const char *preload)
 {
     const struct options *options = listeners->options;
@@ -130,11 +165,8 @@ static int run_agent(struct listeners *listeners, const char *preload)
     if (error) {
         return complain(EXIT_USAGE, error);
     }
-    struct agent_result result = agent_run(&config);
-    if (result.job_ended && !run_dir_has_coordinator(listeners->run_dir.path)) {
-        run_dir_mark_finished(&listeners->run_dir);
-    }
-    return result.exit_code;
+    return options->rules.keep_state ? run_with_store(listeners, config)
+                                     : run_to_its_end(listeners, &config, &(bool){false});
 }
 
 static int run_node(struct options *options, struct node_config *node)

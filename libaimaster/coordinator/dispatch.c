@@ -58,6 +58,10 @@ static void send_orders(struct coordinator *self, const struct action *actions, 
         wire->ports = endpoint->ports.items;
         wire->n_ports = endpoint->ports.count;
     }
+    Wire__KeptVersions chosen;
+    kept_versions_to_wire(job->resume.chosen, &chosen);
+    message.chosen = actions->kind == ACTION_START ? &chosen : NULL;
+    message.kept_generation = job->resume.generation;
     channel_send(self->channel, &actions->node, WIRE_MESSAGE(ORDERS, orders, &message));
     /* A launcher may have started ranks of these instances on any node. */
     if (actions->kind == ACTION_STOP && job->supervised && !actions->repeated) {
@@ -65,6 +69,7 @@ static void send_orders(struct coordinator *self, const struct action *actions, 
             channel_send(self->channel, watcher, WIRE_MESSAGE(ORDERS, orders, &message));
         }
     }
+    kept_versions_free_wire(&chosen);
     free(message.endpoints);
     free(endpoints);
     free(message.orders);

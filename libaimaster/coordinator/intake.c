@@ -46,7 +46,8 @@ struct node *intake_hello(struct coordinator *self, const struct node_id *from,
                                        parent && memcmp(parent, from, sizeof *parent) == 0,
                                    .signal = hello->signal,
                                    .last_event = hello->last_event,
-                                   .attempts = attempts};
+                                   .attempts = attempts,
+                                   .kept = kept_versions_from_wire(hello->kept)};
     if (hello->endpoint) {
         request.endpoint = (struct endpoint){host_of_sender(self, hello->endpoint),
                                              {hello->endpoint->ports, hello->endpoint->n_ports}};
@@ -54,6 +55,7 @@ struct node *intake_hello(struct coordinator *self, const struct node_id *from,
     struct job_reply reply = coordinator_step(self, JOB_INPUT(JOIN, .join = &request));
     *reason = reply.reason;
     free(request.endpoint.hostname);
+    free(request.kept.items);
     free(attempts.items);
     free(topology.roles.items);
     return reply.node;
@@ -71,6 +73,9 @@ static void on_sample(struct coordinator *self, struct node *node, const Wire__S
         struct rank steps = {.step = rank->step,
                              .steps = rank->steps,
                              .numbered = rank->numbered,
+                             .start = rank->start <= START_KEPT ? (enum start)rank->start
+                                                                : START_UNKNOWN,
+                             .start_step = rank->start_step,
                              .step_us = rank->step_us,
                              .outside_us = rank->outside_us};
         coordinator_step(self, JOB_INPUT(RANK_SAMPLE, .instance = instance, .rank = (int)rank->rank,
@@ -245,6 +250,12 @@ void intake_event(struct coordinator *self, struct node *node, const Wire__Event
         char text[4096];
         TEXT_COPY_CLEAN(text, event->text);
         coordinator_step(self, JOB_INPUT(WARNING, .text = text));
+        break;
+    }
+    case WIRE__EVENT__KIND__KEPT: {
+        struct kept_versions kept = kept_versions_from_wire(event->kept);
+        coordinator_step(self, JOB_INPUT(NODE_KEPT, .node = node, .kept = &kept));
+        free(kept.items);
         break;
     }
     case WIRE__EVENT__KIND__DROPPED:

@@ -81,6 +81,44 @@ AIMASTER_API int aimaster_should_stop(void);
  * the next aimaster_init. The exit status still decides how the rank ended. */
 AIMASTER_API void aimaster_shutdown(void);
 
+/* Kept state: snapshots of the training state in node memory that outlives this process. Without
+ * --keep-state the handle is NULL, which every call accepts. One thread at a time may use it. */
+struct aimaster_state;
+
+struct aimaster_snapshot {
+    const void *data; /* valid until the next aimaster_state_acquire or aimaster_state_close */
+    size_t size;
+    uint64_t step;
+    int final; /* the training run had ended with it */
+};
+
+/* Begins a training run. Its `world_size` ranks give the same name, in every attempt, and keep in
+ * step with each other. It waits for the node's store to answer.
+ * -EINVAL: no name, or a bad rank. -ENODATA: this rank cannot resume as the others do, and must
+ * exit with an error. After any other error, it can train with the NULL handle. */
+AIMASTER_API int aimaster_state_open(const char *name, int32_t rank, int32_t world_size,
+                                     struct aimaster_state **state);
+
+/* Returns 1, and this rank's part of the snapshot that all ranks resume from. 0 if there is none.
+ */
+AIMASTER_API int aimaster_state_snapshot(struct aimaster_state *state,
+                                         struct aimaster_snapshot *snapshot);
+
+/* Says that training goes on after `step`: the snapshot's, that of the program's own checkpoint, or
+ * 0. The job's report then counts steps from there, and says how many are repeated. */
+AIMASTER_API void aimaster_state_resume(struct aimaster_state *state, uint64_t step);
+
+/* Returns `size` bytes, aligned to a page, to write the next snapshot into. NULL if no state is
+ * kept. It waits for the store only at the first call, and when `size` has outgrown the slots. */
+AIMASTER_API void *aimaster_state_acquire(struct aimaster_state *state, size_t size);
+
+/* Makes those bytes the snapshot after `step`. With `final`, the run has ended with it. It makes no
+ * system call. -EINVAL: nothing was acquired. Any other error says why no state is kept. */
+AIMASTER_API int aimaster_state_commit(struct aimaster_state *state, uint64_t step, int final);
+
+/* Says that the run is over, and frees the handle. Its snapshots stay until the job succeeds. */
+AIMASTER_API void aimaster_state_close(struct aimaster_state *state);
+
 /* The library's version, such as "0.1.0". */
 AIMASTER_API const char *aimaster_version(void);
 

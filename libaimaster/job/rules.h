@@ -29,6 +29,7 @@ struct rules {
     enum fault_policy fault_policy;
     enum success_policy success_policy;
     bool job_restart;
+    bool keep_state;
     bool hang_detection;
     bool exit_hang_detection;
     bool sanity_check;

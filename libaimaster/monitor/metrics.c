@@ -175,6 +175,16 @@ static void put_recoveries(const struct snapshot *snapshot, FILE *out)
         family_put(family, LABELS("phase", phase_name(lost[i])),
                    seconds(goodput_spent_ms(goodput, lost[i], snapshot->wall_ms)));
     }
+    family_put(family, LABELS("phase", "repeating"), seconds(goodput->repeated_ms));
+    family_put(family_counter(out, "repeated_steps_total", "Steps that a restart has undone."),
+               NULL, (double)goodput->repeated_steps);
+    if (goodput->resume_ms) {
+        family_put(family_gauge(out, "resumed_step", "The step that training last resumed from."),
+                   NULL, (double)goodput->resumed_step);
+        family_put(family_gauge(out, "resume_duration_seconds",
+                                "From the last restart to the first step after it."),
+                   NULL, seconds(goodput->resume_ms));
+    }
     family_put(family_gauge(out, "goodput_ratio", "The share of the job's time that was not lost."),
                NULL, goodput_share(goodput, snapshot->wall_ms));
 }

@@ -85,6 +85,7 @@ static json_t *describe_history(const struct snapshot *snapshot)
         json_int_t spent_ms = lines_integer(goodput_spent_ms(goodput, phase, snapshot->wall_ms));
         json_object_set_new(spent, phase_name(phase), json_integer(spent_ms));
     }
+    json_object_set_new(spent, "repeating", json_integer(lines_integer(goodput->repeated_ms)));
     uint64_t alone = 0;
     for (size_t cause = 0; cause < CAUSES; cause++) {
         alone += goodput->restarts[SCOPE_INSTANCE][cause];

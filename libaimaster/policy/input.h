@@ -33,6 +33,7 @@ struct join_request {
     uint64_t
         last_event; /* its events up to this one were for another coordinator, and are skipped */
     struct running_attempts attempts;
+    struct kept_versions kept;
 };
 
 struct node_report {
@@ -67,6 +68,7 @@ enum input_kind {
     INPUT_HEARTBEAT,      /* report */
     INPUT_NODE_SIGNALLED, /* signal, which its agent got. SIGKILL stands for a second SIGINT */
     INPUT_NODE_CHECKED,   /* text: what is wrong with it, or NULL */
+    INPUT_NODE_KEPT,      /* kept: the versions of training state that it has */
     INPUT_NODE_LEFT,      /* its agent has exited. The node may be freed */
     INPUT_NODE_LEFT_OVER, /* it has turned out to be of an earlier launch. The node may be freed */
 
@@ -110,6 +112,7 @@ struct job_input {
         const struct diagnosis *diagnosis; /* read only if the instance is live */
         const struct join_request *join;
         const struct node_report *report;
+        const struct kept_versions *kept;
         const struct progress_sample *sample;
         const struct rank *rank_sample;
         const struct external_rank *external;

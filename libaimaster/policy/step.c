@@ -11,6 +11,7 @@
 #include "policy/rules/progress.h"
 #include "policy/rules/reconcile.h"
 #include "policy/rules/restart.h"
+#include "policy/rules/resume.h"
 #include "policy/rules/root_cause.h"
 #include "policy/rules/sanity_check.h"
 #include "policy/rules/straggler.h"
@@ -93,6 +94,10 @@ static struct job_reply apply(struct job *job, const struct job_input *input)
     case INPUT_NODE_CHECKED:
         sanity_check_finished(job, node, input->text);
         break;
+    case INPUT_NODE_KEPT:
+        kept_versions_copy(&node->kept, *input->kept);
+        job->modified = true;
+        break;
     case INPUT_NODE_LEFT:
         loss_node_left(job, node);
         break;
@@ -121,6 +126,7 @@ static struct job_reply apply(struct job *job, const struct job_input *input)
         exits_rank_attached(job, instance, input->rank, input->pid);
         break;
     case INPUT_RANK_SAMPLE:
+        resume_take_sample(job, instance, input->rank, input->rank_sample);
         rank_take_sample(instance, input->rank, input->rank_sample);
         break;
     case INPUT_RANK_RAISED:

@@ -187,6 +187,9 @@ void event_log_open(struct event_log *events, struct writer *writer)
     } else if (events->goodput.phase != PHASE_ENDED) {
         emit_now(events, "resumed", "warning",
                  alloc_copy("a new coordinator has taken the job over"), fields);
+    } else if (!job_is_decided(events->config->job)) {
+        emit_now(events, "continued", "info", alloc_copy("the job was started again after its end"),
+                 fields);
     } else {
         json_decref(fields);
     }
@@ -310,6 +313,20 @@ static void tell_text(struct event_log *events, const char *name, const char *se
     }
 }
 
+/* The repeated steps are taken to have lasted as long as the job's mean step. */
+static void tell_training_resumed(struct event_log *events, const struct job_event *event)
+{
+    const struct point *latest = &events->history->latest;
+    double training_ms =
+        (double)goodput_spent_ms(&events->goodput, PHASE_TRAINING, events->config->job->wall_ms);
+    double share = (double)event->resumed.repeated_steps / (double)MAX(latest->total, 1);
+    json_t *fields = report_resumed(&event->resumed);
+    json_object_set_new(fields, "repeated_ms",
+                        json_integer(lines_integer((uint64_t)(MIN(share, 1) * training_ms))));
+    emit_now(events, "training_resumed", event->resumed.start == START_SCRATCH ? "warning" : "info",
+             alloc_copy(event->text), fields);
+}
+
 static void tell_end(struct event_log *events)
 {
     const struct job *job = events->config->job;
@@ -347,6 +364,9 @@ static void take_event(struct event_log *events, const struct job_event *event)
         break;
     case JOB_EVENT_STRAGGLER:
         tell_text(events, "straggler", "warning", event->text);
+        break;
+    case JOB_EVENT_TRAINING_RESUMED:
+        tell_training_resumed(events, event);
         break;
     case JOB_EVENT_FINISHED:
         history_glance(events->history, job);

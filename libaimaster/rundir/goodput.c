@@ -194,6 +194,23 @@ static void on_recovered(struct goodput *goodput, json_t *event, uint64_t time_m
     enter(goodput, goodput->counts_steps ? PHASE_TRAINING : PHASE_RUNNING, time_ms);
 }
 
+static void on_training_resumed(struct goodput *goodput, json_t *event, uint64_t time_ms)
+{
+    (void)time_ms;
+    goodput->repeated_steps += lines_count(event, "repeated_steps");
+    goodput->repeated_ms += lines_count(event, "repeated_ms");
+    goodput->resumed_step = lines_count(event, "step");
+    goodput->resume_ms = MAX(lines_count(event, "resume_ms"), 1);
+}
+
+static void on_continued(struct goodput *goodput, json_t *event, uint64_t time_ms)
+{
+    (void)event;
+    answer(goodput, NULL);
+    goodput->fault_ms = 0;
+    enter(goodput, PHASE_STARTING, time_ms);
+}
+
 static void on_finished(struct goodput *goodput, json_t *event, uint64_t time_ms)
 {
     (void)event;
@@ -204,9 +221,11 @@ static const struct {
     const char *name;
     void (*apply)(struct goodput *, json_t *, uint64_t);
 } effects[] = {
-    {"resumed", on_resumed},         {"running", on_running},   {"training", on_training},
-    {"incident", on_incident},       {"restart", on_restart},   {"recovered", on_recovered},
+    {"resumed", on_resumed},         {"running", on_running},
+    {"training", on_training},       {"incident", on_incident},
+    {"restart", on_restart},         {"recovered", on_recovered},
     {"interrupted", on_interrupted}, {"finished", on_finished},
+    {"continued", on_continued},     {"training_resumed", on_training_resumed},
 };
 
 #define COUNTERS(field)                                                                            \
@@ -221,9 +240,10 @@ static const struct {
     size_t offset;
     size_t count;
 } counters[] = {
-    COUNTERS(started_ms), COUNTERS(resumptions), COUNTERS(incident_count), COUNTERS(job_restarts),
-    COUNTERS(restarts),   COUNTERS(detection),   COUNTERS(recovery),       COUNTERS(phase_ms),
-    COUNTERS(spent_ms),   COUNTERS(fault_ms),
+    COUNTERS(started_ms),   COUNTERS(resumptions), COUNTERS(incident_count), COUNTERS(job_restarts),
+    COUNTERS(restarts),     COUNTERS(detection),   COUNTERS(recovery),       COUNTERS(phase_ms),
+    COUNTERS(spent_ms),     COUNTERS(fault_ms),    COUNTERS(repeated_steps), COUNTERS(repeated_ms),
+    COUNTERS(resumed_step), COUNTERS(resume_ms),
 };
 
 json_t *goodput_totals(const struct goodput *goodput)
@@ -315,10 +335,10 @@ double goodput_share(const struct goodput *goodput, uint64_t wall_ms)
 {
     uint64_t end_ms =
         goodput->phase == PHASE_ENDED ? goodput->phase_ms : MAX(wall_ms, goodput->phase_ms);
-    uint64_t all_ms = end_ms - goodput->started_ms;
+    uint64_t all_ms = end_ms - goodput->started_ms - goodput->spent_ms[PHASE_ENDED];
     uint64_t lost_ms = goodput_spent_ms(goodput, PHASE_STARTING, wall_ms) +
                        goodput_spent_ms(goodput, PHASE_STALLED, wall_ms) +
-                       goodput_spent_ms(goodput, PHASE_RECOVERING, wall_ms);
+                       goodput_spent_ms(goodput, PHASE_RECOVERING, wall_ms) + goodput->repeated_ms;
     return all_ms > lost_ms ? 1 - (double)lost_ms / (double)all_ms : 0;
 }
 

@@ -55,6 +55,10 @@ struct goodput {
     uint64_t phase_ms;
     uint64_t spent_ms[PHASES]; /* in phases that are over */
     uint64_t fault_ms;         /* when the fault that stopped the job was seen; else 0 */
+    uint64_t repeated_steps;
+    uint64_t repeated_ms;  /* the part of PHASE_TRAINING whose steps were lost */
+    uint64_t resumed_step; /* of the last resume */
+    uint64_t resume_ms;    /* how long that took; 0 if there was none */
     bool counts_steps;
     json_t *unanswered; /* the incident that the next restart is due to, or NULL */
 
@@ -80,7 +84,8 @@ struct goodput goodput_copy(const struct goodput *goodput);
 /* The job's time so far in a phase. Instances that restart alone add their share. */
 uint64_t goodput_spent_ms(const struct goodput *goodput, enum phase phase, uint64_t wall_ms);
 
-/* The share of the job's time that was not lost to starting, stalls and recoveries. */
+/* The share of the job's time that was not lost to starting, stalls, recoveries and repeated steps.
+ */
 double goodput_share(const struct goodput *goodput, uint64_t wall_ms);
 
 const char *phase_name(enum phase phase);

@@ -40,6 +40,8 @@ static json_t *describe_job(const struct job *job, const struct report_frame *fr
         {"exit_code", ended ? json_integer(job->end.exit_code) : json_null()},
         {"reason", report_string(ended ? job->end.reason : "")},
         {"job_restarts", json_integer(job->restart.count)},
+        {"resumed", report_resumed(&job->resume.last)},
+        {"repeated_steps", json_integer((json_int_t)job->resume.repeated_steps)},
         {"mode", json_string(job->rules->mode == MODE_SYNC ? "Sync" : "Async")},
         {"hang_interval", json_real((double)job_hang_interval(job) / 1000)},
         {"started", report_time(frame->started_ms)},

@@ -79,3 +79,16 @@ const char *report_slot_state(const struct slot *slot)
 {
     return slot->node ? report_node_state(slot->node) : *slot->name ? "Lost" : "Missing";
 }
+
+json_t *report_resumed(const struct resumed *resumed)
+{
+    if (resumed->start == START_UNKNOWN) {
+        return json_null();
+    }
+    const char *from = resumed->start == START_KEPT         ? "kept_state"
+                       : resumed->start == START_CHECKPOINT ? "checkpoint"
+                                                            : "first_step";
+    return json_pack("{ss sI sI sI}", "from", from, "step", (json_int_t)resumed->step,
+                     "repeated_steps", (json_int_t)resumed->repeated_steps, "resume_ms",
+                     (json_int_t)resumed->duration_ms);
+}

@@ -19,6 +19,7 @@ const char *incident_kind_name(enum incident_kind kind);
 const char *job_status_name(enum job_status status);
 const char *instance_state_name(enum instance_state state);
 const char *rank_state_name(enum rank_state state);
+json_t *report_resumed(const struct resumed *resumed); /* null if the job never has */
 json_t *report_incident(const struct incident *incident);
 char *report_incident_text(const struct incident *incident); /* a new string, of one line */
 

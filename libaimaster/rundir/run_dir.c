@@ -14,6 +14,7 @@
 #include "base/alloc.h"
 #include "base/files.h"
 #include "base/thread.h"
+#include "kept/directory.h"
 #include "rundir/report_format.h"
 
 #define UNFINISHED_NAME "unfinished"
@@ -126,6 +127,12 @@ static bool holds(const char *path, const char *name)
     return found;
 }
 
+static bool continues(const char *path, struct run_dir_claim claim, const struct run_dir *dir)
+{
+    return claim.agent && claim.keeps_state && holds(path, KEPT_DIRECTORY) &&
+           strcmp(report_field(dir->previous, "status"), "Succeeded") != 0;
+}
+
 /* Refuses a directory that holds a finished job. The exception is a coordinator that died as the
  * job ended, and has yet to tell the agents. */
 static bool look_inside(const char *path, struct run_dir_claim claim, struct run_dir *dir,
@@ -138,10 +145,14 @@ static bool look_inside(const char *path, struct run_dir_claim claim, struct run
         dir->previous = run_dir_read_report(path, error);
         /* On a full disk, the last report may never have been written. */
         bool over = holds(path, "journal.db") && !holds(path, UNFINISHED_NAME);
-        if (dir->previous && (report_is_final(dir->previous) || over) && !untold) {
-            *error = alloc_printf("the run directory %s holds a finished job; choose another "
+        if (dir->previous && (report_is_final(dir->previous) || over) && !untold &&
+            !continues(path, claim, dir)) {
+            *error = alloc_printf("the run directory %s holds a finished job; %schoose another "
                                   "--run-dir",
-                                  path);
+                                  path,
+                                  holds(path, KEPT_DIRECTORY) && !claim.keeps_state
+                                      ? "give --keep-state to go on from its state, or "
+                                      : "");
         }
     }
     return !*error;
@@ -203,7 +214,7 @@ static bool take(const char *path, struct run_dir_claim claim, struct run_dir *d
     }
     /* It may have finished before we had the lock. */
     if (look_inside(path, claim, dir, error) && claim.agent && !dir->previous && holds_logs(path) &&
-        !(claim.shared && holds(path, UNFINISHED_NAME))) {
+        !(claim.shared && holds(path, UNFINISHED_NAME)) && !continues(path, claim, dir)) {
         *error = alloc_printf(
             "the run directory %s holds another job's logs; choose another --run-dir", path);
     }

@@ -23,7 +23,8 @@ struct run_dir {
 struct run_dir_claim {
     bool coordinator;
     bool agent;
-    bool shared; /* the job's other nodes may be here too */
+    bool keeps_state; /* a job that was stopped or has failed may go on from it */
+    bool shared;      /* the job's other nodes may be here too */
 };
 
 /* Creates the directory if needed; with a NULL path, a new one. Refuses one that holds a finished

@@ -116,6 +116,7 @@ bool event_is_valid(const Wire__Event *event)
         return ends_a_process(event->signal);
     case WIRE__EVENT__KIND__CHECKED:
     case WIRE__EVENT__KIND__WARNING:
+    case WIRE__EVENT__KIND__KEPT:
         return true;
     default:
         break;
@@ -254,4 +255,38 @@ struct diagnosis diagnosis_from_wire(const Wire__Diagnosis *wire)
     TEXT_COPY_CLEAN(diagnosis.error, wire->error);
     TEXT_COPY_CLEAN(diagnosis.location, wire->location);
     return diagnosis;
+}
+
+void kept_versions_to_wire(struct kept_versions versions, Wire__KeptVersions *out)
+{
+    wire__kept_versions__init(out);
+    out->items = alloc(versions.count * sizeof(Wire__KeptVersion *));
+    ARRAY_EACH (version, versions) {
+        Wire__KeptVersion *wire = out->items[out->n_items++] = alloc(sizeof *wire);
+        wire__kept_version__init(wire);
+        wire->series = version->series;
+        wire->generation = version->generation;
+        wire->mark = version->mark;
+        wire->world_size = version->world_size;
+        wire->ranks = version->ranks;
+    }
+}
+
+void kept_versions_free_wire(Wire__KeptVersions *wire)
+{
+    for (size_t i = 0; i < wire->n_items; i++) {
+        free(wire->items[i]);
+    }
+    free(wire->items);
+}
+
+struct kept_versions kept_versions_from_wire(const Wire__KeptVersions *wire)
+{
+    struct kept_versions versions = {0};
+    for (size_t i = 0; wire && i < wire->n_items && i < KEPT_VERSIONS_MAX; i++) {
+        const Wire__KeptVersion *item = wire->items[i];
+        ARRAY_PUSH(versions, (struct kept_version){item->series, item->generation, item->mark,
+                                                   item->world_size, item->ranks});
+    }
+    return versions;
 }

@@ -3,6 +3,7 @@
 #include "hash.h"
 #include "identity.h"
 #include "launch.h"
+#include "local_socket.h"
 #include "ptracer.h"
 
 #include <errno.h>
@@ -15,27 +16,12 @@
 #include <sys/resource.h>
 #include <sys/socket.h>
 #include <sys/stat.h>
-#include <sys/un.h>
 #include <time.h>
 #include <unistd.h>
 
 /* Ranks start together, and all but one find the name bound and not yet
  * listening. That lasts about a millisecond on an idle machine. */
 enum { RACE_TRIES = 250, RACE_PAUSE_NS = 2000000 };
-
-struct socket_name {
-    struct sockaddr_un address;
-    socklen_t size;
-};
-
-static struct socket_name abstract_name(const char *text)
-{
-    struct socket_name name = {.address.sun_family = AF_UNIX};
-    size_t size = strnlen(text, sizeof name.address.sun_path - 1);
-    memcpy(name.address.sun_path + 1, text, size);
-    name.size = (socklen_t)(offsetof(struct sockaddr_un, sun_path) + 1 + size);
-    return name;
-}
 
 static struct socket_name shared_name(const char *address)
 {
@@ -45,13 +31,7 @@ static struct socket_name shared_name(const char *address)
     snprintf(text, sizeof text, PAGE_SOCKET_FORMAT, geteuid(),
              (unsigned long long)pid_namespace.st_ino,
              (unsigned long long)hash_bytes(HASH_START, address, strlen(address)));
-    return abstract_name(text);
-}
-
-static int new_socket(void)
-{
-    int fd = socket(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC | SOCK_NONBLOCK, 0);
-    return fd < 0 ? -errno : fd;
+    return local_socket_name(text);
 }
 
 static int close_with(int fd, int result)
@@ -60,29 +40,19 @@ static int close_with(int fd, int result)
     return result;
 }
 
-/* Anyone can bind an abstract name, hence the check of the uid. */
 static int connect_to(const struct socket_name *name)
 {
-    int fd = new_socket();
-    if (fd < 0) {
-        return fd;
+    pid_t agent;
+    int fd = local_socket_connect(name, &agent);
+    if (fd >= 0) {
+        ptracer_allow(agent);
     }
-    struct ucred peer;
-    socklen_t size = sizeof peer;
-    if (connect(fd, (const struct sockaddr *)&name->address, name->size) != 0 ||
-        getsockopt(fd, SOL_SOCKET, SO_PEERCRED, &peer, &size) != 0) {
-        return close_with(fd, -errno);
-    }
-    if (peer.uid != geteuid() && peer.uid != 0) {
-        return close_with(fd, -EPERM);
-    }
-    ptracer_allow(peer.pid);
     return fd;
 }
 
 static int start_agent(const struct socket_name *name, const char *program, const char *address)
 {
-    int fd = new_socket();
+    int fd = local_socket_new();
     if (fd < 0) {
         return fd;
     }
@@ -115,7 +85,7 @@ static int connect_to_agent(const char *address)
 {
     const char *given = secure_getenv("AIMASTER_AGENT");
     if (given && *given) {
-        struct socket_name name = abstract_name(given);
+        struct socket_name name = local_socket_name(given);
         int fd = connect_to(&name);
         /* With a full queue, the agent is alive: a second one must not start. */
         if (fd >= 0 || fd == -EAGAIN) {

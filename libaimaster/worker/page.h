@@ -23,7 +23,7 @@
 #include <stdint.h>
 
 #define PAGE_MAGIC UINT32_C(0x504d4941) /* "AIMP" */
-#define PAGE_VERSION 2
+#define PAGE_VERSION 3
 
 /* The uid, the inode of the pid namespace, and a hash of the address. */
 #define PAGE_SOCKET_FORMAT "aimaster/%u/%llx/%llx"
@@ -165,6 +165,10 @@ struct page {
     _Atomic uint64_t collective_ns;    /* time with one or more in flight, less the current wait */
 
     _Atomic uint32_t polls_stop; /* it calls aimaster_should_stop */
+
+    /* Where the training run began in which it took its first step. `step` is then the run's. */
+    _Atomic uint32_t start; /* enum start */
+    _Atomic uint64_t start_step;
 
     /* Rings of its last steps' durations, and of the part of each that it spent
      * outside collectives. Kept once it uses collectives; 0 is an empty slot. */

@@ -1,6 +1,7 @@
 #include "progress.h"
 
 #include "collective.h"
+#include "job/start.h"
 #include "rank.h"
 
 #include <errno.h>
@@ -67,6 +68,20 @@ void progress_count_steps(uint64_t count)
     } else {
         page->step += count;
         note_step(page);
+    }
+}
+
+void progress_start(uint64_t step, bool kept)
+{
+    struct page *page = rank_page();
+    if (page) {
+        rank_lock();
+        page->step = step;
+        if (page->steps == 0) {
+            page->start_step = step;
+            page->start = kept ? START_KEPT : step ? START_CHECKPOINT : START_SCRATCH;
+        }
+        rank_unlock();
     }
 }
 

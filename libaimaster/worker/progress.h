@@ -10,6 +10,9 @@
  * only as activity. */
 void progress_count_steps(uint64_t count);
 
+/* A training run goes on after that step, from kept state or else from the program's own. */
+void progress_start(uint64_t step, bool kept);
+
 /* Work that is not a step. Loader workers do such work, so it never attaches. */
 void progress_activity(void);
 

@@ -123,8 +123,18 @@ static void compare_endpoints(struct endpoint one, struct endpoint other)
     SAME_REST("endpoint");
 }
 
+static void compare_versions(struct kept_versions one, struct kept_versions other)
+{
+    expect("kept", one.count == other.count);
+    for (size_t i = 0; i < MIN(one.count, other.count); i++) {
+        expect_bytes("kept_version", &one.items[i], &other.items[i], sizeof *one.items);
+    }
+}
+
 static void compare_nodes(struct node one, struct node other)
 {
+    compare_versions(one.kept, other.kept);
+    SKIP(kept);
     SAME_TEXT(name);
     SAME_TEXT(logs);
     SAME_TEXT(check_failure);
@@ -195,6 +205,9 @@ static void compare_jobs(struct job one, struct job other)
     SKIP(preload.by_name);
     SAME_TEXT(id);
     SAME_TEXT(end.reason);
+    SAME_TEXT(resume.error);
+    compare_versions(one.resume.chosen, other.resume.chosen);
+    SKIP(resume.chosen);
     SKIP(cluster.slots_unready); /* see audit_counts */
     expect("status", job_status(&one) == job_status(&other));
     SKIP(end.status_before);

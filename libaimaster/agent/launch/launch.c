@@ -107,12 +107,13 @@ static bool is_keeper(const struct agent *agent, pid_t pid)
 static bool kill_orphans(const struct attempt *attempt)
 {
     const struct agent *agent = attempt->agent;
+    const struct kept_store *store = agent->config->store;
     struct processes scan = proc_scan();
     bool found = false;
     ARRAY_EACH (process, scan) {
         if (process->parent == getpid() && process->start >= attempt->keeper_start &&
             process->pid != agent->coordinator.pid && !is_keeper(agent, process->pid) &&
-            !proc_is_our_helper(process->pid)) {
+            !(store && process->pid == store->pid) && !proc_is_our_helper(process->pid)) {
             kill(process->pid, SIGKILL);
             found = true;
         }

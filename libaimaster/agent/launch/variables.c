@@ -5,6 +5,8 @@
 #include <string.h>
 #include <unistd.h>
 
+#include "base/self.h"
+
 /* Takes `value`. */
 static void set_taking(struct environment *environment, const char *name, char *value)
 {
@@ -183,6 +185,10 @@ struct environment variables_build(const struct variables_order *order)
     environment_set(&out, "AIMASTER_RUN_DIR", order->run_dir);
     set_number(&out, "AIMASTER_ATTEMPT", order->attempt);
     set_default(&out, "PYTHONUNBUFFERED", "1");
+    if (order->store || environment_get(&out, "AIMASTER_STATE")) {
+        environment_set(&out, "AIMASTER_STATE", order->store ? order->store : "");
+        set_taking(&out, "AIMASTER_STATE_PYTHON", self_file("lib/aimaster/python"));
+    }
 
     /* Our library goes last, because an allocator or a sanitizer must come first. */
     const char *others = environment_get(&out, "LD_PRELOAD");

@@ -17,6 +17,7 @@ struct variables_order {
     const char *agent; /* its socket's name */
     const char *run_dir;
     const char *preload;
+    const char *store; /* its socket's name; NULL without --keep-state */
 };
 
 /* The agent's own environment, plus the framework's and the job's variables. */

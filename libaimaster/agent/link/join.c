@@ -1,5 +1,6 @@
 #include "agent/link/join.h"
 
+#include "agent/kept_state.h"
 #include "agent/link/heartbeat.h"
 #include "agent/ranks/announce.h"
 #include "agent/ranks/attached.h"
@@ -57,7 +58,11 @@ void join_send_hello(struct agent *agent)
         hello.previous = agent->job.settings;
         hello.age_ms = clock_monotonic_ms() - config->membership.started_ms;
     }
+    Wire__KeptVersions kept;
+    kept_state_describe(agent, &kept);
+    hello.kept = &kept;
     send_with_attempts(agent, &hello);
+    kept_versions_free_wire(&kept);
     settings_free(hello.settings);
     free(hello.logs);
 }

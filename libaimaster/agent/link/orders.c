@@ -3,6 +3,7 @@
 #include <string.h>
 
 #include "agent/attempt.h"
+#include "agent/kept_state.h"
 #include "agent/launch/addresses.h"
 #include "agent/launch/launch.h"
 #include "agent/launch/variables.h"
@@ -63,6 +64,7 @@ static void start(struct agent *agent, const Wire__Order *order, const struct to
         .agent = agent->listener.name,
         .run_dir = config->run_dir,
         .preload = config->preload,
+        .store = config->store ? config->store->name : NULL,
     });
 
     attempt_launch(attempt, earlier);
@@ -97,6 +99,8 @@ void orders_obey(struct agent *agent, const Wire__Orders *orders)
             end_unstarted(agent, order);
         } else if (addresses.known ||
                    addresses_read(&addresses, &topology, orders, config->coordinator.host)) {
+            struct assignment assignment = topology_at_rank(&topology, (int)order->rank);
+            kept_state_take_choice(agent, orders, topology_slot(&topology, &assignment));
             start(agent, order, &topology, &addresses);
         }
     }

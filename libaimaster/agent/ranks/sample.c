@@ -147,6 +147,8 @@ Wire__Sample *sample_new(struct attempt *attempt)
             rank->step = attached->page->step;
             rank->steps = attached->steps;
             rank->numbered = attached->page->numbers_steps != 0;
+            rank->start = attached->page->start;
+            rank->start_step = attached->page->start_step;
             rank->step_us = median_us(attached->page->step_us);
             rank->outside_us = median_us(attached->page->outside_us);
             ARRAY_PUSH(ranks, rank);

@@ -117,7 +117,7 @@ function judge(job, lost) {
 
 function figures(job) {
   const stepped = job.points.length > 0;
-  const lost = ["starting", "stalled", "recovering"].reduce((sum, phase) => sum + job.spent_ms[phase], 0);
+  const lost = ["starting", "stalled", "recovering", "repeating"].reduce((sum, phase) => sum + job.spent_ms[phase], 0);
   const running = job.instances.filter((instance) => instance.state === "Running").length;
   const nodes = new Set(job.instances.map((instance) => instance.node).filter(Boolean)).size;
   const spares = !job.ended && job.nodes.Spare ? ` + ${count(job.nodes.Spare)} spare` : "";
@@ -144,7 +144,8 @@ function drawSummary(job, lost) {
   $("verdict").className = `card ${tone}`;
   fill($("sign"), svg("svg", { viewBox: "0 0 20 20" }, svg("path", { d: SIGNS[tone] })));
   fill($("headline"), headline);
-  fill($("explanation"), lines);
+  const resumed = job.events.findLast(({ event }) => event === "training_resumed");
+  fill($("explanation"), lines, resumed && line(capital(resumed.text.replace(/^warning: /, "")), "."));
   fill($("status"), job.status, job.ended && job.exit_code ? `, exit ${job.exit_code}` : "");
   fill($("figures"), figures(job).map(([name, value, note]) =>
     html("div", {}, html("dt", {}, name), html("dd", { class: "figure" }, value), html("dd", { class: "faint" }, note))));

@@ -27,6 +27,7 @@ void job_free(struct job *job)
     incidents_free(job);
     counters_free(job);
     stack_diagnosis_free(job->root_cause.stacks);
+    free(job->resume.chosen.items);
     free(job->end.reason);
     free(job);
 }

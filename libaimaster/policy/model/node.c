@@ -49,6 +49,7 @@ static void node_free(struct node *node)
     free(node->logs);
     free(node->check_failure);
     free(node->gpus.items);
+    free(node->kept.items);
     free(node->endpoint.hostname);
     free(node->endpoint.ports.items);
     free(node);

@@ -36,6 +36,7 @@ enum job_event_kind {
     JOB_EVENT_NOTICE,           /* text */
     JOB_EVENT_WARNING,          /* text */
     JOB_EVENT_STRAGGLER,        /* text */
+    JOB_EVENT_TRAINING_RESUMED, /* resumed, text */
     JOB_EVENT_FINISHED,
 };
 
@@ -44,6 +45,7 @@ struct job_event {
     size_t incident; /* an index for job_incident */
     const struct instance *instance;
     int number;
+    struct resumed resumed;
     char *text; /* the whole text, as users see it */
 };
 

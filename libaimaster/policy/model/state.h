@@ -10,10 +10,12 @@
 #include "base/alloc.h"
 #include "diagnosis/stall.h"
 #include "job/gpu_reading.h"
+#include "job/kept.h"
 #include "job/node_id.h"
 #include "job/retries.h"
 #include "job/role.h"
 #include "job/rules.h"
+#include "job/start.h"
 #include "job/topology.h"
 
 /* What users see. It follows from the phase: see job_status(). */
@@ -75,6 +77,8 @@ struct rank {
     enum rank_state state;
     uint64_t step;
     bool numbered; /* `step` is the program's own number, and not our count of this attempt's */
+    enum start start;
+    uint64_t start_step;
     struct fault *fault;
 
     uint64_t steps;        /* our count, whatever `step` is */
@@ -155,6 +159,7 @@ struct node {
     uint64_t check_ms; /* when the check is requested next, or when it failed */
     char *check_failure;
     ARRAY(struct gpu_reading) gpus;
+    struct kept_versions kept; /* as it last reported them, when none of its instances ran */
     uint64_t joined_ms;
     uint64_t heard_ms;
     uint64_t signalled_ms;
@@ -337,6 +342,32 @@ struct job_root_cause {
     struct stack_diagnosis *stacks; /* collected when the first victim appeared, or NULL */
 };
 
+/* How training went on after a start of all instances. */
+struct resumed {
+    enum start start; /* START_UNKNOWN if the job has never resumed */
+    uint64_t step;
+    uint64_t repeated_steps;
+    uint64_t duration_ms; /* from the decision to restart, to the first step */
+};
+
+struct job_resume {
+    uint64_t generation;         /* that this generation's snapshots get: see struct kept_version */
+    struct kept_versions chosen; /* for this generation to resume from */
+
+    uint64_t reached;  /* the furthest step of the training run that is under way */
+    bool awaited;      /* the job has yet to take a step after its last start or restart */
+    uint64_t since_ms; /* when that was decided */
+    struct resumed last;
+    uint64_t repeated_steps; /* in the whole job */
+
+    /* The last error that the state may have caused. */
+    char error[9]; /* its fingerprint */
+    uint64_t error_step;
+    int recurrences;              /* after a resume, and no further on */
+    enum kept_fallback fallback;  /* for the next generation */
+    enum kept_fallback fell_back; /* for this one */
+};
+
 /* Used only if an external launcher starts the ranks. */
 struct job_preload {
     struct instance *by_name;    /* a hash table */
@@ -387,6 +418,7 @@ struct job {
     struct job_restart restart;
     struct job_hang hang;
     struct job_root_cause root_cause;
+    struct job_resume resume;
     struct collection collection;
     struct job_end end;
     struct job_preload preload;

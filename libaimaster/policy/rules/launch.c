@@ -5,6 +5,7 @@
 #include "policy/rules/missing_nodes.h"
 #include "policy/rules/placement.h"
 #include "policy/rules/restart.h"
+#include "policy/rules/resume.h"
 
 static void start(struct job *job, struct instance *instance)
 {
@@ -21,6 +22,7 @@ static void start_all(struct job *job)
         job->run_id = text_hash(TEXT_HASH_START, (const char *)first, sizeof *first);
     }
     job->restart.deadline_ms = job_status(job) == JOB_CREATING ? NEVER : job->restart.deadline_ms;
+    resume_choose(job);
     job->restart.generation++;
     job->restart.generation_ms = job->now_ms;
     job_mark_launched(job);

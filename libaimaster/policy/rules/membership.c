@@ -117,6 +117,7 @@ struct node *membership_join(struct job *job, const struct join_request *request
     job->run_id = job->run_id ? job->run_id : request->run_id;
     TEXT_COPY_CLEAN(node->name, request->name);
     endpoint_copy(&node->endpoint, &request->endpoint);
+    kept_versions_copy(&node->kept, request->kept);
     node_add(job, node);
     if (node->supervises && !job->supervised) {
         job->id = job->id ? job->id : alloc_copy(request->job_id);

@@ -57,6 +57,7 @@ static void begin_restart(struct job *job, bool stepped)
     backoff_advance(&job->restart.backoff, job, stepped, job->restart.generation_ms);
     job->restart.deadline_ms =
         restart_deadline_after(job, &job->restart.backoff, job->counts.present > 0);
+    job->resume.since_ms = job->resume.awaited ? job->resume.since_ms : job->now_ms;
     job_enter(job, JOB_PHASE_STOPPING);
     job->hang.told = 0;
 }

@@ -7,6 +7,7 @@
 #include "policy/rules/finish.h"
 #include "policy/rules/placement.h"
 #include "policy/rules/restart.h"
+#include "policy/rules/resume.h"
 
 /* If the program numbers no steps, an attempt with this many is taken to have got further than the
  * last. */
@@ -116,6 +117,25 @@ static void fail(struct job *job, struct incident *incident, struct instance *su
     free(why);
 }
 
+/* A restart that falls back is free: without kept state, the first one would have done that. */
+static bool restart_from_older_state(struct job *job, struct incident *incident, bool forbidden)
+{
+    const struct rules *rules = job->rules;
+    bool last_try = forbidden || job->restart.charged >= rules->max_job_restarts;
+    bool fatal = forbidden && incident->diagnosis.verdict == VERDICT_FATAL;
+    const char *older = rules->job_restart && rules->fault_policy != POLICY_NEVER && !fatal
+                            ? resume_fall_back(job, incident, last_try)
+                            : NULL;
+    if (older) {
+        incident_record(job, incident, INCIDENT_RESTART_JOB,
+                        alloc_printf("the kept state may be the cause, since this error came back "
+                                     "after a resume; restarting the job from %s",
+                                     older));
+        restart_job(job, rules->fault_grace_ms, incident->summary, job_last_incident(job));
+    }
+    return older != NULL;
+}
+
 static void act_on_job(struct job *job, struct incident *incident, struct instance *subject,
                        char *why_not)
 {
@@ -127,6 +147,8 @@ static void act_on_job(struct job *job, struct incident *incident, struct instan
                         alloc_copy("only recorded, since --enable-job-restart is off; its launcher "
                                    "may still start it again"));
         restart_await_launcher(job);
+    } else if (restart_from_older_state(job, incident, why_not != NULL)) {
+        free(why_not);
     } else if (why_not) {
         fail(job, incident, subject, why_not);
     } else if (!rules->job_restart) {

@@ -26,6 +26,13 @@
     (COPY(supervises), FIELD(runs_coordinator, hosts), FIELD(rejoined, veteran),                   \
      FIELD(wanted_rank, wanted), COPY(state), FIELD(has_stale_attempts, strays), COPY(departed),   \
      COPY(hardware_faults), COPY(check), COPY(check_ms), COPY(signalled_ms), COPY(last_event))
+#define KEPT_VERSION_FIELDS                                                                        \
+    (COPY(series), COPY(generation), COPY(mark), COPY(world_size), COPY(ranks))
+#define RESUME_FIELDS                                                                              \
+    (COPY(generation), COPY(reached), COPY(awaited), COPY(since_ms),                               \
+     FIELD(last.start, last_start), FIELD(last.step, last_step),                                   \
+     FIELD(last.repeated_steps, last_repeated_steps), FIELD(last.duration_ms, last_duration_ms),   \
+     COPY(repeated_steps), COPY(error_step), COPY(recurrences), COPY(fallback), COPY(fell_back))
 #define INCIDENT_FIELDS                                                                            \
     (COPY(kind), FIELD(action, remedy), COPY(exit_code), COPY(time_ms), COPY(detection_ms),        \
      COPY(counted), FIELD(has_stacks, examined))

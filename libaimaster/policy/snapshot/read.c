@@ -82,6 +82,26 @@ static bool read_instance(const Journal__Instance *from, struct job *job)
            (job->supervised || to->ranks.count > 0);
 }
 
+static void read_versions(Journal__KeptVersion *const *list, size_t count,
+                          struct kept_versions *versions)
+{
+    for (size_t i = 0; i < count; i++) {
+        const Journal__KeptVersion *from = list[i];
+        struct kept_version to[1];
+        KEPT_VERSION_FIELDS;
+        ARRAY_PUSH(*versions, *to);
+    }
+}
+
+static void read_resume(const Journal__Resume *from, struct job_resume *to)
+{
+    if (from) {
+        RESUME_FIELDS;
+        TEXT_COPY(to->error, from->error);
+        read_versions(from->chosen, from->n_chosen, &to->chosen);
+    }
+}
+
 static void read_endpoint(const Journal__Endpoint *from, struct endpoint *to)
 {
     endpoint_copy(to, from ? &(struct endpoint){from->host, {from->ports, from->n_ports}}
@@ -106,6 +126,7 @@ static bool read_node(const Journal__Node *from, struct job *job)
     TEXT_COPY(to->name, from->name);
     to->check_failure = to->check == CHECK_FAILED ? alloc_copy(from->check_failure) : NULL;
     read_endpoint(from->endpoint, &to->endpoint);
+    read_versions(from->kept, from->n_kept, &to->kept);
     node_add(job, to);
     if (from->seat >= 0) {
         slot_fill(job, &job->cluster.slots.items[from->seat], to);
@@ -192,13 +213,20 @@ bool snapshot_restore_job(struct job *job, struct bytes bytes, const struct node
     }
     struct job *to = job;
     HISTORY_FIELDS;
-    for (size_t i = 0; i < from->n_tallies; i++) {
+    read_resume(from->resume, &job->resume);
+    bool anew = !has_same_parent(from, parent) ||
+                (job->id && from->n_seats > 0 && strcmp(job->id, from->id) != 0);
+    /* A job that had ended, and now goes on from its kept state, has all its restarts again. */
+    bool continued = anew && (from->status == JOB_FAILED || from->status == JOB_STOPPED);
+    if (continued) {
+        job->restart.charged = 0;
+        job->resume.error[0] = '\0';
+    }
+    for (size_t i = 0; !continued && i < from->n_tallies; i++) {
         char *what = from->tallies[i]->name;
         const char *owner = strsep(&what, "/");
         counter_find(job, owner, what ? what : "")->count = from->tallies[i]->count;
     }
-    bool anew = !has_same_parent(from, parent) ||
-                (job->id && from->n_seats > 0 && strcmp(job->id, from->id) != 0);
     for (size_t i = 0; anew && i < from->n_instances; i++) {
         job_restore_attempt(job, from->instances[i]->name, from->instances[i]->attempt);
     }

@@ -82,6 +82,28 @@ static Journal__Endpoint *write_endpoint(struct obstack *arena, const struct end
     return to;
 }
 
+static Journal__KeptVersion **write_versions(struct obstack *arena, struct kept_versions versions,
+                                             size_t *count)
+{
+    Journal__KeptVersion **list;
+    NEW_LIST(list, versions.count);
+    ARRAY_EACH (from, versions) {
+        NEW(to, KeptVersion, kept_version);
+        KEPT_VERSION_FIELDS;
+        list[(*count)++] = to;
+    }
+    return list;
+}
+
+static Journal__Resume *write_resume(struct obstack *arena, const struct job_resume *from)
+{
+    NEW(to, Resume, resume);
+    RESUME_FIELDS;
+    COPY(error);
+    to->chosen = write_versions(arena, from->chosen, &to->n_chosen);
+    return to;
+}
+
 static Journal__Node *write_node(struct obstack *arena, struct node *from)
 {
     NEW(to, Node, node);
@@ -90,6 +112,7 @@ static Journal__Node *write_node(struct obstack *arena, struct node *from)
     COPY(logs);
     COPY(check_failure);
     to->id = (ProtobufCBinaryData){sizeof from->id, from->id.bytes};
+    to->kept = write_versions(arena, from->kept, &to->n_kept);
     to->seat = from->slot ? from->slot->rank : -1;
     to->endpoint = write_endpoint(arena, &from->endpoint);
     return to;
@@ -183,6 +206,7 @@ struct bytes snapshot_of_job(const struct job *job)
     to->relaunched = job_is_launched(job);
     to->dismantling = job->phase >= JOB_PHASE_TEARDOWN;
     to->framework = job->topology.framework;
+    to->resume = write_resume(arena, &job->resume);
     write_lists(arena, job, to);
     struct bytes bytes = pack_alone(arena, &to->base);
     for (size_t first = 0; first < job->instances.count; first += SLICE) {

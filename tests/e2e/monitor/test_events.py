@@ -14,6 +14,8 @@ from e2e.test_preload_only import launch, statuses
 from harness import AIMASTER, Job, alive, proc_status, read, wait_for
 
 CRASH_ONCE = """
+    import worker
+    worker.step = 1000 * ATTEMPT  # as from a checkpoint
     train_until(f"go.{ATTEMPT}")
     if ATTEMPT == 0 and NAME == "worker-1":
         crash()

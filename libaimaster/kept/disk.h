@@ -1,0 +1,22 @@
+/* Kept state as files in a run directory. docs/kept-state.md has their format. */
+#pragma once
+
+#include "kept/slots.h"
+
+/* Takes `text`. */
+typedef void kept_warning(void *data, char *text);
+
+/* Puts the snapshots in `directory` into the slots. A damaged one is skipped, with a warning.
+ * Returns NULL, or a new string if the job must not start. */
+char *disk_load(struct kept_slots *slots, const char *directory, kept_warning *warn, void *data);
+
+struct kept_saved {
+    size_t files;
+    uint64_t size;
+    uint64_t step; /* of the newest version */
+    int error;
+};
+
+/* Writes the versions that the job may resume from. Only once those are safe does it remove the
+ * files that they replace. */
+struct kept_saved disk_save(struct kept_slots *slots, const char *directory);

@@ -1,0 +1,171 @@
+#include "kept/process.h"
+
+#include <errno.h>
+#include <poll.h>
+#include <string.h>
+#include <sys/param.h>
+#include <sys/resource.h>
+#include <sys/socket.h>
+#include <unistd.h>
+
+#include "kept/directory.h"
+#include "kept/disk.h"
+#include "kept/requests.h"
+
+/* A rank sends its request at once. One that is stopped just then must not hold up the others. */
+#define REQUEST_TIMEOUT_S 10
+
+struct kept_process {
+    const struct kept_config *config;
+    struct kept_descriptors fds;
+    struct kept_server server;
+};
+
+/* Takes `text`. */
+static void tell(const struct kept_process *self, enum kept_message kind, char *text)
+{
+    char *message = alloc_printf("%c%s", kind, text);
+    send(self->fds.agent, message, MIN(strlen(message), KEPT_MESSAGE_SIZE - 1), MSG_NOSIGNAL);
+    free(message);
+    free(text);
+}
+
+static void warn(void *data, char *text)
+{
+    tell(data, KEPT_WARNING, text);
+}
+
+static void send_reply(const struct kept_process *self, int connection, struct kept_reply reply)
+{
+    int fds[1 + KEPT_SLOTS] = {self->fds.index};
+    memcpy(fds + 1, self->server.slots.holdings[reply.entry].fds, KEPT_SLOTS * sizeof(int));
+    _Alignas(struct cmsghdr) char control[CMSG_SPACE(sizeof fds)] = {0};
+    struct msghdr message = {.msg_iov = &(struct iovec){&reply, sizeof reply},
+                             .msg_iovlen = 1,
+                             .msg_control = control,
+                             .msg_controllen = sizeof control};
+    *CMSG_FIRSTHDR(&message) = (struct cmsghdr){
+        .cmsg_len = CMSG_LEN(sizeof fds), .cmsg_level = SOL_SOCKET, .cmsg_type = SCM_RIGHTS};
+    memcpy(CMSG_DATA(CMSG_FIRSTHDR(&message)), fds, sizeof fds);
+    message.msg_controllen = reply.error ? 0 : sizeof control;
+    sendmsg(connection, &message, MSG_NOSIGNAL | MSG_DONTWAIT);
+}
+
+/* Anyone can connect to an abstract socket, hence the check of the uid. */
+static void serve_one(struct kept_process *self)
+{
+    int connection = accept4(self->fds.listener, NULL, NULL, SOCK_CLOEXEC);
+    struct ucred peer;
+    struct kept_request request;
+    const struct timeval timeout = {.tv_sec = REQUEST_TIMEOUT_S};
+    if (getsockopt(connection, SOL_SOCKET, SO_PEERCRED, &peer, &(socklen_t){sizeof peer}) == 0 &&
+        peer.uid == geteuid() &&
+        setsockopt(connection, SOL_SOCKET, SO_RCVTIMEO, &timeout, sizeof timeout) == 0 &&
+        recv(connection, &request, sizeof request, 0) == sizeof request) {
+        send_reply(self, connection, requests_answer(&self->server, &request, peer.pid));
+    }
+    close(connection);
+    ARRAY_EACH (warning, self->server.warnings) {
+        warn(self, *warning);
+    }
+    self->server.warnings.count = 0;
+}
+
+/* Returns whether the job has succeeded. */
+static bool serve(struct kept_process *self)
+{
+    struct pollfd fds[] = {{self->fds.agent, POLLIN, 0}, {self->fds.listener, POLLIN, 0}};
+    while (poll(fds, COUNT_OF(fds), -1) < 0 || !fds[0].revents) {
+        if (fds[1].revents) {
+            serve_one(self);
+        }
+    }
+    char message = 0;
+    recv(self->fds.agent, &message, 1, 0);
+    return message == KEPT_SUCCEEDED;
+}
+
+static char *load_from(struct kept_process *self, const char *directory)
+{
+    const struct kept_config *config = self->config;
+    struct kept_paths paths = directory_snapshots(directory);
+    ARRAY_EACH (path, paths) {
+        if (config->discards) {
+            unlink(*path);
+        }
+    }
+    bool resumes = paths.count > 0 && !config->discards;
+    directory_free_paths(&paths);
+    if (!resumes) {
+        int error = directory_write_command(directory, config->command);
+        return error ? alloc_printf("cannot write to %s: %s", directory, strerror(error)) : NULL;
+    }
+    char *change = directory_compare_command(directory, config->command);
+    char *cause = change ? change : disk_load(&self->server.slots, directory, warn, self);
+    char *refusal = !cause
+                        ? NULL
+                        : alloc_printf("%s %s: %s. It is left as it is; --discard-state removes it",
+                                       change ? "another job has kept the training state in"
+                                              : "cannot load the training state from",
+                                       directory, cause);
+    free(cause);
+    return refusal;
+}
+
+/* Returns why the job must not start, or NULL. */
+static char *load(struct kept_process *self)
+{
+    char *directory = directory_of_node(self->config->run_dir, self->server.slots.index->node_rank);
+    int lock = directory_lock(directory);
+    char *refusal = lock < 0 ? alloc_printf("cannot write to %s: %s", directory, strerror(errno))
+                             : load_from(self, directory);
+    close(lock);
+    free(directory);
+    return refusal;
+}
+
+static void save(struct kept_process *self)
+{
+    char *directory = directory_of_node(self->config->run_dir, self->server.slots.index->node_rank);
+    int lock = directory_lock(directory);
+    struct kept_saved saved = {
+        .error = lock < 0 ? errno : directory_write_command(directory, self->config->command)};
+    saved = saved.error ? saved : disk_save(&self->server.slots, directory);
+    if (saved.error) {
+        warn(self, alloc_printf("cannot write the kept training state to %s: %s", directory,
+                                strerror(saved.error)));
+    } else if (saved.files > 0) {
+        tell(self, KEPT_NOTICE,
+             alloc_printf("the training state of step %llu is saved (%.1f MiB); the same command "
+                          "with --run-dir %s goes on from it",
+                          (unsigned long long)saved.step, (double)saved.size / 1024 / 1024,
+                          self->config->run_dir));
+    }
+    close(lock);
+    free(directory);
+}
+
+int kept_process_run(const struct kept_config *config, struct kept_index *index,
+                     struct kept_descriptors fds)
+{
+    struct rlimit files;
+    getrlimit(RLIMIT_NOFILE, &files);
+    setrlimit(RLIMIT_NOFILE, &(struct rlimit){files.rlim_max, files.rlim_max});
+    struct kept_process *self = alloc(sizeof *self);
+    self->config = config;
+    self->fds = fds;
+    self->server.slots.index = index;
+    self->server.generation = index->generation;
+
+    char *refusal = config->loads && index->node_rank >= 0 ? load(self) : NULL;
+    tell(self, refusal ? KEPT_REFUSAL : KEPT_READY, refusal ? refusal : alloc_copy(""));
+    bool succeeded = !refusal && serve(self);
+    index->closed = true;
+    if (succeeded) {
+        directory_remove_all(config->run_dir);
+    } else if (!refusal && index->node_rank >= 0 && index->entry_count > 0) {
+        save(self);
+    }
+    free(self);
+    return 0;
+}

@@ -1,0 +1,1 @@
+criterion_test(job SOURCES test_kept.c LIBRARIES job)
