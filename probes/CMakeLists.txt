@@ -1,5 +1,6 @@
 include(python/sources.cmake)
-embed_python(errors.py hooks.py keras_fit.py logs.py pytorch.py rank.py startup.py tf.py tf_session.py)
+embed_python(errors.py hooks.py keras_fit.py logs.py pytorch.py rank.py startup.py tf.py tf_session.py
+    trainers.py)
 
 add_library(probes OBJECT
     gloo/gloo.c

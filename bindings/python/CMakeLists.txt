@@ -18,3 +18,11 @@ else()
 endif()
 install(FILES ${sources} DESTINATION ${destination})
 install(TARGETS python_fast DESTINATION ${destination})
+
+# Beside the library, since a job's Python need not have the package above.
+file(MAKE_DIRECTORY ${PROJECT_BINARY_DIR}/lib/aimaster/python/aimaster_keep)
+file(GLOB keep_sources CONFIGURE_DEPENDS aimaster_keep/*.py)
+foreach(source ${keep_sources})
+    configure_file(${source} ${PROJECT_BINARY_DIR}/lib/aimaster/python/aimaster_keep/ COPYONLY)
+endforeach()
+install(FILES ${keep_sources} DESTINATION lib/aimaster/python/aimaster_keep)

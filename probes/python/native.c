@@ -222,6 +222,17 @@ static py_object *count_steps(py_object *module, py_object *args)
     return none();
 }
 
+static py_object *start(py_object *module, py_object *args)
+{
+    (void)module;
+    unsigned long long step;
+    if (!py.PyArg_ParseTuple(args, "K", &step)) {
+        return NULL;
+    }
+    progress_start(step, false);
+    return none();
+}
+
 static py_object *activity(py_object *module, py_object *args)
 {
     (void)module;
@@ -358,6 +369,7 @@ py_object *native_module(void)
         METHOD(queued_line),
         METHOD(raised),
         METHOD(set_serving),
+        METHOD(start),
         METHOD(has_stepped),
         METHOD(variable),
         METHOD(become_instance),

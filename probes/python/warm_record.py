@@ -1,6 +1,7 @@
 """Warm restart: writes the import log, from which a standby learns what to import.
 
-It covers the main thread, up to the first step. Its records are:
+It covers the main thread, up to the first step, and leaves out our own aimaster_keep, which each
+attempt loads itself. Its records are:
     ("import", module, overlay)   a library's import that no other library asked for, and what the
                                   script had changed of the setting by then. A module's last such
                                   record gives its place
@@ -205,7 +206,7 @@ class Recorder:
             if self.owner.owns(spec) and not self.tracker.is_generated(spec):
                 self.obstacle = f"imports your module {spec.name}"
                 self.nested.stop()
-        elif not native.has_stepped():
+        elif not native.has_stepped() and spec.name.partition(".")[0] != "aimaster_keep":
             self.note_main_file()
             self.note_main_code()
             if not self.owner.owns(spec):

@@ -169,7 +169,7 @@ class Usage:
         scopes = (frame.f_globals for frame in callers())
         scope = next((each for each in scopes if each.get("__name__") != "ctypes"), {})
         is_own = id(scope) in self.own_scopes or scope.get("__name__") == "__main__"
-        if is_own and name and "aimaster" not in name:
+        if is_own and name and "aimaster" not in name and scope.get("__package__") != "aimaster":
             self.changes[f"{UNSEEN} behind {name}"] = ((RUNS_NATIVE,),) * 2
 
     def update(self) -> None:

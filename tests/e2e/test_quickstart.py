@@ -20,6 +20,7 @@ def test_the_job_survives_a_crash_and_a_hang(sandbox, build_dir, arguments):
     assert demo.popen.wait(900) == 0
     assert "survived a crash and a hang" in demo.stdout
     [path] = sandbox.path.glob("aimaster-quickstart.*/disturbed/report.json")
-    incidents = json.loads(path.read_text())["incidents"]
-    assert [incident["kind"] for incident in incidents] == ["failure", "hang"]
+    report = json.loads(path.read_text())
+    assert [incident["kind"] for incident in report["incidents"]] == ["failure", "hang"]
+    assert report["resumed"]["from"] == "kept_state"
     assert sandbox.processes() == []

@@ -18,12 +18,15 @@ from datetime import timedelta
 from typing import TYPE_CHECKING, Literal, SupportsIndex
 
 from . import _library
+from ._keep import Run, keep
 from ._library import library as _c
 
 __all__ = [
+    "Run",
     "add_retryable_error",
     "heartbeat",
     "init",
+    "keep",
     "message",
     "report_error",
     "section",

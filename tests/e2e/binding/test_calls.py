@@ -59,7 +59,8 @@ def test_each_function_of_the_c_api_has_its_counterpart(sandbox):
     process = sandbox.spawn(script(sandbox, code), PACKAGE)
     assert process.wait() == 0
     version, *functions = process.stdout.split()
-    assert set(functions) == names - {"version", "section_begin", "section_end"} | {"section"}
+    wrapped = {"section_begin", "section_end", *(name for name in names if "state_" in name)}
+    assert set(functions) == names - {"version"} - wrapped | {"section", "keep", "Run"}
     assert sandbox.aimaster("--version").stdout.split() == ["aimaster", version]
 
 
@@ -220,3 +221,24 @@ def test_importing_makes_no_rank_and_the_fast_calls_can_be_pickled(sandbox):
     job = run(sandbox, "", code)
     assert job.wait() == 0
     assert job.ranks("step") == {}
+
+
+def test_keep_only_iterates_outside_a_job_and_refuses_what_it_could_not_restore(sandbox):
+    code = """
+        import random
+        keep = aimaster.keep(counts={"step": 0}, rngs=[random.Random()], nothing=None)
+        assert [(e, *b) for e in keep.epochs(3, 2) for b in keep.batches("ab")] == [
+            (2, 0, "a"), (2, 1, "b")
+        ]
+        for bad, kind in (
+            (lambda: keep.batches("ab"), RuntimeError),
+            (lambda: aimaster.keep(step=3), TypeError),
+            (lambda: aimaster.keep(mixed={"step": 3, "rng": random.Random()}), TypeError),
+        ):
+            try:
+                bad()
+            except kind:
+                print("refused")
+    """
+    process = sandbox.spawn(script(sandbox, code), PACKAGE)
+    assert (process.wait(), process.stdout) == (0, "refused\n" * 3)

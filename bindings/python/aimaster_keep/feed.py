@@ -1,0 +1,136 @@
+"""The position in one epoch of the training data, whatever wraps the DataLoader.
+
+Frameworks fetch a batch ahead, and that fetch draws random numbers. So a resume asks for the last
+two batches again, and for the last one with the generators as they then were. The batch that was
+fetched ahead then comes out the same. Before those two it skips, if it can, and else replays.
+"""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any
+
+from .generators import find
+from .library import c, say
+from .loaders import Loaders, Pass, digest, why_unfit
+
+REPLAYED = 2
+
+
+class Feed:
+    """Make it just before the epoch's iterator, and give it that through `start`."""
+
+    def __init__(self, loaders: Loaders, sources: Iterable[Any]) -> None:
+        self.loaders, self.generators = loaders, loaders.generators
+        self.sources = list(sources)
+        self.find_generators()
+        self.passes: dict[int, Pass] = {}  # by the order in which they began; one for each loader
+        self.numbers = itertools.count()
+        self.earlier: dict[int, dict[str, Any]] = {}
+        self.consumed = 0
+        self.exhausted = False
+        self.may_skip = True
+        self.unfit: str | None = None
+        self.digest = 0
+        self.at_start = self.at_first = self.at_last = self.generators.save()
+        self.iterator: Iterator[Any] = iter(())
+        loaders.begin_pass = self.begin_pass
+
+    def find_generators(self) -> None:
+        roots = [(f"data{i}", source) for i, source in enumerate(self.sources)]
+        self.generators.own.update(find(roots, depth=6))
+
+    def begin_pass(self, loader: Any) -> Pass:
+        number = next(self.numbers)
+        self.unfit = self.unfit or why_unfit(loader)
+        current = Pass(loader, self.generators, self.earlier.pop(number, None))
+        current.on_batch = self.note_batch
+        self.passes = {key: one for key, one in self.passes.items() if one.loader_id != id(loader)}
+        self.passes[number] = current
+        return current
+
+    def note_batch(self, batch: Any) -> None:
+        self.digest = digest(batch)
+
+    def stop_recording(self) -> None:
+        """Any loader that is iterated between two batches is an evaluation's."""
+        self.loaders.begin_pass = lambda _loader: None
+
+    def start(self, iterator: Iterator[Any]) -> None:
+        self.iterator = iterator
+        self.stop_recording()
+
+    def __iter__(self) -> Feed:
+        return self
+
+    def __next__(self) -> Any:
+        before = self.generators.save()
+        self.loaders.begin_pass = self.begin_pass
+        try:
+            batch = next(self.iterator)
+        except StopIteration:
+            self.exhausted = True
+            raise
+        finally:
+            self.stop_recording()
+        if self.consumed == 0:
+            self.at_first = before
+            self.find_generators()  # a sampler may have made its own just now
+        self.at_last = before
+        self.consumed += 1
+        if not self.passes:
+            self.note_batch(batch)
+        return batch
+
+    def skippable(self) -> int:
+        """Only where each batch is one of a single loader's, which has indices."""
+        first = self.passes.get(0)
+        if self.may_skip and first and len(self.passes) == 1 and first.indexed:
+            return (
+                max(self.consumed - REPLAYED, 0) if 0 <= first.fetched - self.consumed <= 1 else 0
+            )
+        return 0
+
+    def save(self) -> dict[str, Any]:
+        return {
+            "consumed": self.consumed,
+            "passes": {number: one.save(self.skippable()) for number, one in self.passes.items()},
+            "at_start": self.at_start,
+            "at_first": self.at_first,
+            "at_last": self.at_last,
+            "now": self.generators.save(),
+            "digest": self.digest,
+        }
+
+    def resume(
+        self,
+        position: dict[str, Any],
+        make: Callable[[], Iterator[Any]],
+        on_skip: Callable[[int], None] = lambda _count: None,
+    ) -> None:
+        """In place of `start`. It leaves every generator as it was at that position."""
+        for source in self.sources:
+            loader = getattr(source, "base_dataloader", source)
+            if getattr(loader, "persistent_workers", False):
+                loader._iterator = None  # its workers were started with no position
+        self.earlier = dict(position["passes"])
+        self.consumed = self.earlier.get(0, {}).get("skipped", 0)
+        self.generators.load(position["at_start"])
+        self.start(make())
+        on_skip(self.consumed)
+        self.generators.load(position["at_first"])
+        while self.consumed < position["consumed"] and not self.exhausted:
+            if self.consumed == position["consumed"] - 1:
+                self.generators.load(position["at_last"])
+            next(self, None)
+            c.aimaster_heartbeat()
+        self.at_start, self.at_first = position["at_start"], position["at_first"]
+        self.find_generators()
+        self.generators.load(position["now"])
+        if position["consumed"] and (self.exhausted or self.digest != position["digest"]):
+            say(
+                "warning: the weights are restored, but the data loader has not given the same "
+                "batch again, so this run will differ from an undisturbed one. It depends on "
+                "something that is not kept, such as the time or a generator with no seed"
+            )

@@ -1,0 +1,312 @@
+"""Lightning, with no change to the script.
+
+Lightning's own restart in the middle of an epoch is not exact, and is bypassed. The epoch starts as
+a new one does, and the state is put in place just before its first batch.
+"""
+
+from __future__ import annotations
+
+import functools
+import sys
+import weakref
+from collections.abc import Callable, Iterator
+from typing import Any
+
+from . import attributes
+from .feed import Feed
+from .identity import setting
+from .library import say
+from .session import (
+    Session,
+    describe_modules,
+    first_missing,
+    restoring,
+    say_unfit,
+    why_torch_is_unfit,
+)
+
+# Nothing of ours is an attribute of the Trainer, which a strategy or a script may pickle.
+adapters: weakref.WeakKeyDictionary[Any, Adapter] = weakref.WeakKeyDictionary()
+hooked: set[str] = set()  # `lightning.pytorch`, `pytorch_lightning` or both
+
+STRATEGIES = ("SingleDeviceStrategy", "DDPStrategy", "FSDPStrategy", "ModelParallelStrategy")
+
+
+def is_a(value: object, *names: str) -> bool:
+    """By name, since `lightning` and `pytorch_lightning` each have their own classes."""
+    return any(kind.__name__ in names for kind in type(value).__mro__)
+
+
+def why_unfit(trainer: Any, package: str) -> str | None:
+    loop = trainer.fit_loop
+    missing = first_missing(
+        [
+            (loop, "epoch_progress _data_fetcher _combined_loader"),
+            (loop.epoch_loop, "_batches_that_stepped _results advance val_loop"),
+            (trainer._logger_connector, "_callback_metrics"),
+            (trainer._checkpoint_connector, "_loaded_checkpoint"),
+            (sys.modules.get(f"{package}.loops.fetchers"), "_PrefetchDataFetcher"),
+            (sys.modules.get(f"{package}.utilities.combined_loader"), "_SUPPORTED_MODES"),
+        ]
+    )
+    if missing:
+        return f"this version of Lightning has no {missing}"
+    if not is_a(trainer.strategy, *STRATEGIES) or is_a(trainer.strategy, "DeepSpeedStrategy"):
+        return f"it trains with {type(trainer.strategy).__name__}"
+    step = getattr(trainer.lightning_module.training_step, "__code__", None)
+    if step and "dataloader_iter" in step.co_varnames[: step.co_argcount]:
+        return "its training_step takes a dataloader_iter"
+    if any(is_a(one, "LearningRateFinder", "BatchSizeFinder") for one in trainer.callbacks):
+        return "this call of fit() tunes the learning rate or the batch size"
+    if any(is_a(callback, "StochasticWeightAveraging") for callback in trainer.callbacks):
+        return "StochasticWeightAveraging replaces its scheduler"
+    return why_torch_is_unfit()
+
+
+def describe(trainer: Any) -> object:
+    module = trainer.lightning_module
+    return type(module).__name__, setting(dict(module.hparams)), describe_modules([module])
+
+
+def save_callback(callback: Any) -> tuple[Any, Any]:
+    has_own = attributes.is_users_class(type(callback)) or is_a(callback, "WeightAveraging")
+    return callback.state_dict(), attributes.save(callback) if has_own else ({}, [])
+
+
+def load_callback(callback: Any, state: Any, own: Any) -> None:
+    if is_a(callback, "ModelCheckpoint"):
+        # Its own method forgets the best checkpoints if the logger has begun a new version.
+        vars(callback).update({name: state[name] for name in state if name != "dirpath"})
+    elif state:
+        callback.load_state_dict(state)
+    attributes.load(callback, own)
+
+
+class Fetches:
+    """The fetcher's own iteration, beneath our hook."""
+
+    def __init__(self, fetcher: Any) -> None:
+        self.fetcher = fetcher
+        type(fetcher).__iter__.__wrapped__(fetcher)
+
+    def __iter__(self) -> Iterator[Any]:
+        return self
+
+    def __next__(self) -> Any:
+        return type(self.fetcher).__next__.__wrapped__(self.fetcher)
+
+
+class Adapter:
+    def __init__(self, trainer: Any, package: str) -> None:
+        self.package = package
+        self.trainer = weakref.proxy(trainer)
+        self.session = Session(describe(trainer))
+        self.limits = trainer.max_steps, trainer.max_epochs
+        self.session.expect_limits(self.limits)
+        self.feed: Feed | None = None
+        self.sums: dict[str, dict[str, Any]] = {}  # of self.log, for keys not logged again yet
+
+    @property
+    def step(self) -> int:
+        """Unlike global_step, it counts a round of several optimizers once, as our probe does."""
+        return int(self.trainer.fit_loop.epoch_loop._batches_that_stepped)
+
+    def stateful(self) -> list[Any]:
+        trainer = self.trainer
+        schedulers = [config.scheduler for config in trainer.lr_scheduler_configs]
+        parts = (*schedulers, trainer.precision_plugin, trainer.datamodule)
+        return [part for part in parts if part is not None]
+
+    def attach(self) -> None:
+        modules = attributes.modules_in(self.trainer.callbacks)
+        self.session.attach([self.trainer.model, *modules], self.trainer.optimizers)
+
+    def fit(self, run: Callable[[], None]) -> None:
+        trainer, session = self.trainer, self.session
+        at_start = len(attributes.modules_in(trainer.callbacks))
+        if session.is_final:
+            self.attach()
+            self.restore()
+            session.close()
+            return
+        if session.snapshot:
+            self.load_loops(session.kept["own"])
+            progress = trainer.fit_loop.epoch_progress
+            for count in (progress.total, progress.current):
+                count.ready = count.started = count.completed = count.processed
+        else:
+            session.start(self.step)
+        run()
+        # A final state is restored with no hook called, so modules that hooks make would lack.
+        whole = len(attributes.modules_in(trainer.callbacks)) == at_start
+        if session.model and whole and self.has_ended():
+            session.keep_final(self.step, self.save)
+            session.close()
+
+    def has_ended(self) -> bool:
+        """A Timer or the script may also stop training so that the next run goes on."""
+        trainer = self.trainer
+        stopped_early = any(getattr(one, "stopped_epoch", 0) for one in trainer.callbacks)
+        return stopped_early or not trainer.should_stop
+
+    def begin_epoch(self, fetcher: Any) -> None:
+        if self.session.snapshot:
+            # Lightning needs only the length for now, and the workers must start with a position.
+            combined = fetcher.combined_loader
+            modes = sys.modules[f"{self.package}.utilities.combined_loader"]._SUPPORTED_MODES
+            mode = modes[combined._mode]["iterator"]
+            combined._iterator = mode(combined.flattened, combined._limits)
+            fetcher.reset()
+        else:
+            self.feed = self.session.new_feed(fetcher.combined_loader.flattened)
+            self.feed.start(Fetches(fetcher))
+
+    def before_batch(self, fetcher: Any) -> None:
+        session = self.session
+        if not session.model:
+            self.attach()
+        if session.snapshot:
+            self.restore()
+            self.feed = session.new_feed(fetcher.combined_loader.flattened)
+
+            def on_skip(count: int) -> None:
+                fetcher.fetched += count
+
+            self.feed.resume(session.kept["feed"], lambda: Fetches(fetcher), on_skip)
+            session.forget_snapshot()
+        elif self.feed:
+            session.step_ended(self.step, self.feed, self.save)
+
+    def pending_gradients(self) -> list[Any]:
+        """With manual optimization, only the script knows where a step ends."""
+        module = self.trainer.lightning_module
+        return [] if module.automatic_optimization else list(module.parameters())
+
+    def save(self) -> dict[str, Any]:
+        trainer = self.trainer
+        results = trainer.fit_loop.epoch_loop._results
+        sums = {
+            key: {name: getattr(metric, name) for name in metric._defaults}
+            for key, metric in results.items()
+            if metric.is_tensor and metric.meta.on_epoch
+        }
+        return {
+            "limits": self.limits,
+            "loops": trainer.fit_loop.state_dict(),
+            "parts": [part.state_dict() for part in self.stateful()],
+            "callbacks": [save_callback(callback) for callback in trainer.callbacks],
+            "metrics": dict(trainer._logger_connector._callback_metrics),
+            "sums": {**self.sums, **sums},
+            "gradients": [parameter.grad for parameter in self.pending_gradients()],
+        }
+
+    def load_loops(self, own: dict[str, Any]) -> None:
+        fit_loop = self.trainer.fit_loop
+        fit_loop.load_state_dict(own["loops"])
+        fit_loop._combined_loader_states_to_load = []
+        for loop in (fit_loop, fit_loop.epoch_loop, fit_loop.epoch_loop.val_loop):
+            loop._restarting = loop._loaded_from_state_dict = False
+            loop._resuming_from_checkpoint = False
+
+    def restore(self) -> None:
+        trainer = self.trainer
+        own = self.session.restore()
+        with restoring():
+            self.load_loops(own)
+            for part, saved in zip(self.stateful(), own["parts"]):
+                part.load_state_dict(saved)
+            for callback, saved in zip(trainer.callbacks, own["callbacks"]):
+                load_callback(callback, *saved)
+            for parameter, gradient in zip(self.pending_gradients(), own["gradients"]):
+                parameter.grad = gradient
+        trainer._logger_connector._callback_metrics.update(own["metrics"])
+        self.sums = own["sums"]
+        results = trainer.fit_loop.epoch_loop._results
+        if self.sums:
+            results.update_metrics = functools.partial(self.update_metrics, results)
+
+    def update_metrics(self, results: Any, key: str, *args: Any) -> None:
+        """A metric exists only once it has been logged, so its sums are restored then."""
+        for name, value in self.sums.pop(key, {}).items():
+            setattr(results[key], name, value)
+        if not self.sums:
+            del results.update_metrics
+        type(results).update_metrics(results, key, *args)
+
+
+def hook(owner: Any, name: str) -> Callable[[Callable[..., Any]], None]:
+    def replace(function: Callable[..., Any]) -> None:
+        original = getattr(owner, name)
+        setattr(owner, name, functools.wraps(original)(lambda *a, **k: function(original, *a, **k)))
+
+    return replace
+
+
+def adapter_feeding(fetcher: Any) -> Adapter | None:
+    found = (one for owner, one in adapters.items() if owner.fit_loop._data_fetcher is fetcher)
+    return next(found, None)
+
+
+def install(fit_loop: Any, epoch_loop: Any, fetcher: Any) -> None:
+    @hook(fit_loop, "run")
+    def run(original: Any, self: Any) -> None:
+        adapter = adapters.get(self.trainer)
+        if not adapter:
+            original(self)
+            return
+        try:
+            adapter.fit(lambda: original(self))
+        finally:
+            adapter.session.detach()
+            del adapters[self.trainer]
+
+    @hook(epoch_loop, "advance")
+    def advance(original: Any, self: Any, data_fetcher: Any) -> Any:
+        if self.trainer in adapters:
+            adapters[self.trainer].before_batch(data_fetcher)
+        return original(self, data_fetcher)
+
+    @hook(fetcher, "__iter__")
+    def iterate(original: Any, self: Any) -> Any:
+        adapter = adapter_feeding(self)
+        (adapter.begin_epoch if adapter else original)(self)
+        return self
+
+    @hook(fetcher, "__next__")
+    def fetch(original: Any, self: Any) -> Any:
+        adapter = adapter_feeding(self)
+        return next(adapter.feed) if adapter and adapter.feed else original(self)
+
+
+def resume_start(connector: Any, original: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+    """Where Lightning reads the script's own checkpoint, if it names one."""
+    trainer = connector.trainer
+    if trainer.state.fn != "fit":
+        return original(connector, *args, **kwargs)
+    package = type(connector).__module__.partition(".trainer.")[0]
+    unfit = why_unfit(trainer, package)
+    if unfit:
+        if trainer.is_global_zero:
+            say_unfit(unfit)
+        return original(connector, *args, **kwargs)
+    loop = trainer.fit_loop
+    if package not in hooked:
+        hooked.add(package)
+        fetcher = sys.modules[f"{package}.loops.fetchers"]._PrefetchDataFetcher
+        install(type(loop), type(loop.epoch_loop), fetcher)
+    adapters[trainer] = Adapter(trainer, package)
+    session = adapters[trainer].session
+    try:
+        original(connector, *args, **kwargs)
+    except Exception as error:
+        if not session.snapshot:
+            raise
+        if trainer.is_global_zero:
+            say(f"the script's checkpoint cannot be read, and is not used: {error}")
+    loops = connector._loaded_checkpoint.get("loops", {}).get("fit_loop", {})
+    session.prefer_checkpoint(
+        loops.get("epoch_loop.state_dict", {}).get("_batches_that_stepped", 0)
+    )
+    if session.snapshot:
+        connector._loaded_checkpoint = {}
+    return None

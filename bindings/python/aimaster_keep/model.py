@@ -1,0 +1,226 @@
+"""The state of modules and optimizers: a flat list of their live tensors, and what describes it.
+
+It does not use state_dict(), which is slow, leaves out buffers that are not persistent, and under
+FSDP may gather the whole model. Each rank keeps its own shards as they are.
+"""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Iterable
+from typing import Any
+
+import torch
+
+from . import attributes, ddp
+from .packing import BUFFER, CONSTANT, WEIGHT, Weights
+
+
+def local(tensor: Any) -> Any:
+    return getattr(tensor, "_local_tensor", tensor)
+
+
+def is_dense(tensor: Any) -> bool:
+    plain = type(tensor) in (torch.Tensor, torch.nn.Parameter) or hasattr(tensor, "_is_flat_param")
+    return bool(plain and tensor.layout == torch.strided and not tensor.is_meta)
+
+
+def unwrapped(optimizer: Any) -> list[Any]:
+    """accelerate, Lightning and ZeroRedundancyOptimizer each wrap the one that has the state."""
+    for name in ("optimizer", "_optimizer", "optim"):
+        inner = vars(optimizer).get(name)
+        if isinstance(inner, torch.optim.Optimizer):
+            has_own_groups = optimizer.param_groups is not inner.param_groups
+            return [*([optimizer] if has_own_groups else []), *unwrapped(inner)]
+    return [optimizer]
+
+
+def frozen_base(modules: list[Any]) -> set[int]:
+    """The pretrained weights under a PEFT model that is being trained. Other frozen parameters may
+    change unseen, as an average of the weights does."""
+    for module in modules:
+        config = vars(module).get("peft_config")
+        if isinstance(config, dict) and any(p.requires_grad for p in module.parameters()):
+            named = module.named_parameters()
+            return {id(p) for name, p in named if not config.keys() & name.split(".")}
+    return set()
+
+
+class Model:
+    def __init__(self, roots: Iterable[Any], optimizers: Iterable[Any]) -> None:
+        self.modules = list({id(one): one for root in roots for one in root.modules()}.values())
+        self.optimizers = [inner for optimizer in optimizers for inner in unwrapped(optimizer)]
+        self.ddps = [module for module in self.modules if ddp.is_ddp(module)]
+        self.buckets: list[list[list[int]] | None] = [None] * len(self.ddps)
+        fsdp = getattr(sys.modules.get("torch.distributed.fsdp"), "FSDPModule", ())
+        self.sharded = [module for module in self.modules if isinstance(module, fsdp)]
+        self.frozen_base = frozen_base(self.modules)
+        self.with_attributes = [
+            one
+            for one in (*self.modules, *self.optimizers)
+            if "_defaults" in vars(one) or self.is_users(one)  # the first is a torchmetrics Metric
+        ]
+        self.with_extra_state = [
+            module
+            for module in self.modules
+            if type(module).get_extra_state is not torch.nn.Module.get_extra_state
+        ]
+        self.ignored = attributes.OF_EVERY_MODULE | {"state", "param_groups", "defaults"}
+        self.versions: list[int] = []
+
+    def is_users(self, one: Any) -> bool:
+        """FSDP2 gives a module a new class, derived from its own."""
+        kinds = type(one).__mro__[: 3 if any(one is module for module in self.sharded) else 1]
+        return any(attributes.is_users_class(kind) for kind in kinds)
+
+    def why_unfit(self) -> str | None:
+        for parameter in self.parameters():
+            if not is_dense(local(parameter)):
+                return f"it has parameters of the type {type(local(parameter)).__name__}"
+            if local(parameter).device.type not in ("cpu", "cuda"):
+                return f"it trains on {local(parameter).device.type}"
+        return next(filter(None, map(ddp.why_unfit, self.ddps)), None)
+
+    def parameters(self) -> list[Any]:
+        for module in self.sharded:
+            module.reshard()  # an evaluation leaves the root's parameters gathered
+        found = {id(p): p for m in self.modules for p in m._parameters.values() if p is not None}
+        for optimizer in self.optimizers:
+            for group in optimizer.param_groups:
+                found.update((id(p), p) for p in group["params"])
+        return list(found.values())
+
+    def learn_buckets(self) -> bool:
+        """Every rank must call this at the same steps. Returns whether a resume from here would be
+        exact: with a static graph, DDP regroups its buckets only after its second step."""
+        for i, module in enumerate(self.ddps):
+            self.buckets[i] = self.buckets[i] or ddp.final_buckets(module)
+        return all(known or not one.static_graph for known, one in zip(self.buckets, self.ddps))
+
+    def save(self, weights: Weights) -> dict[str, Any]:
+        parameters = self.parameters()
+        for parameter in parameters:
+            frozen = CONSTANT if id(parameter) in self.frozen_base else BUFFER
+            weights.add(local(parameter), WEIGHT if parameter.requires_grad else frozen)
+        index = {id(parameter): i for i, parameter in enumerate(parameters)}
+        return {
+            "trainable": [parameter.requires_grad for parameter in parameters],
+            "training": [module.training for module in self.modules],
+            "buffers": [
+                (i, name, weights.add(local(buffer), BUFFER))
+                for i, module in enumerate(self.modules)
+                for name, buffer in module._buffers.items()
+                if buffer is not None and is_dense(local(buffer))
+            ],
+            "optimizers": [save_optimizer(one, index, weights) for one in self.optimizers],
+            "attributes": [attributes.save(one, self.ignored) for one in self.with_attributes],
+            "extra": [module.get_extra_state() for module in self.with_extra_state],
+            "buckets": self.buckets,
+        }
+
+    def is_unchanged(self) -> bool:
+        """Whether no tensor has been written since `load`."""
+        return self.versions == self.read_versions()
+
+    def read_versions(self) -> list[int]:
+        buffers = (b for module in self.modules for b in module._buffers.values() if b is not None)
+        return [len(one.state) for one in self.optimizers] + [
+            tensor._version for tensor in (*self.parameters(), *buffers)
+        ]
+
+    def load(self, saved: dict[str, Any], weights: Weights) -> None:
+        parameters = self.parameters()
+        if len(parameters) != len(saved["trainable"]):
+            raise ValueError(f"it has {len(saved['trainable'])} parameters, not {len(parameters)}")
+        with torch.no_grad():
+            if not self.is_unchanged():
+                self.load_tensors(saved, weights, parameters)
+            for optimizer, state in zip(self.optimizers, saved["optimizers"]):
+                load_groups(optimizer, state["groups"], parameters)
+        for parameter, trainable in zip(parameters, saved["trainable"]):
+            if parameter.requires_grad != trainable:
+                parameter.requires_grad_(trainable)
+        for module, training in zip(self.modules, saved["training"]):
+            module.training = training
+        for owner, state in zip(self.with_attributes, saved["attributes"]):
+            attributes.load(owner, state)
+        for module, state in zip(self.with_extra_state, saved["extra"]):
+            module.set_extra_state(state)
+        self.versions = self.read_versions()
+
+    def load_tensors(self, saved: dict[str, Any], weights: Weights, parameters: list[Any]) -> None:
+        for parameter, tensor in zip(parameters, weights.tensors):
+            if local(parameter).shape != tensor.shape:
+                raise ValueError(f"a parameter had the shape {tuple(tensor.shape)}")
+            local(parameter).copy_(tensor)
+        for i, name, at in saved["buffers"]:
+            live, tensor = local(self.modules[i]._buffers.get(name)), weights.tensors[at]
+            fits = live is not None and (live.shape, live.dtype) == (tensor.shape, tensor.dtype)
+            if not fits or live.is_inference():
+                self.modules[i]._buffers[name] = weights.clone(at)
+            elif 0 not in live.stride():  # an expanded one cannot be written, nor have changed
+                live.copy_(tensor)
+        for optimizer, state in zip(self.optimizers, saved["optimizers"]):
+            load_state(optimizer, state, parameters, weights)
+        for i, buckets in enumerate(saved["buckets"]):
+            if buckets and not self.buckets[i]:
+                self.buckets[i] = buckets
+                ddp.use_buckets(self.ddps[i], buckets)
+
+
+def save_optimizer(optimizer: Any, index: dict[int, int], weights: Weights) -> dict[str, Any]:
+    """Unlike load_state_dict, this casts nothing, so fp32 state of bf16 parameters stays fp32."""
+    tensors: list[tuple[int, str, int, Any]] = []
+    others: list[tuple[int | None, Any, Any]] = []
+    for parameter, state in optimizer.state.items():
+        at = index.get(id(parameter))
+        if at is None:  # not a parameter's, but the optimizer's own
+            others.append((None, parameter, state))
+            continue
+        for name, value in state.items():
+            shard = local(value)
+            if not is_dense(shard):
+                others.append((at, name, value))
+            elif shard is value:
+                tensors.append((at, name, weights.add(value), None))
+            else:
+                same = value._spec is parameter._spec or value._spec == parameter._spec
+                layout = () if same else (value.placements, value.shape, value.stride())
+                tensors.append((at, name, weights.add(shard), layout))
+    groups = [
+        {**group, "params": [index[id(parameter)] for parameter in group["params"]]}
+        for group in optimizer.param_groups
+    ]
+    return {"tensors": tensors, "others": others, "groups": groups}
+
+
+def load_state(
+    optimizer: Any, saved: dict[str, Any], parameters: list[Any], weights: Weights
+) -> None:
+    optimizer.state.clear()
+    for at, name, tensor, layout in saved["tensors"]:
+        parameter, value = parameters[at], weights.clone(tensor)
+        if layout is not None:
+            placements, shape, stride = layout or (
+                parameter.placements,
+                parameter.shape,
+                parameter.stride(),
+            )
+            value = type(parameter.data).from_local(
+                value, parameter.device_mesh, placements, shape=shape, stride=stride
+            )
+        optimizer.state[parameter][name] = value
+    for at, name, value in saved["others"]:
+        (optimizer.state if at is None else optimizer.state[parameters[at]])[name] = value
+
+
+def load_groups(optimizer: Any, groups: list[dict[str, Any]], parameters: list[Any]) -> None:
+    """The script may have added groups since it started, as when it unfreezes layers."""
+    live = optimizer.param_groups
+    live[:] = (live + [{} for _ in groups])[: len(groups)]
+    for group, saved in zip(live, groups):
+        for name, value in saved.items():
+            if name == "params":
+                group.setdefault(name, [])[:] = [parameters[at] for at in value]
+            else:
+                group[name] = attributes.assign(group.get(name), value)

@@ -1,0 +1,231 @@
+"""One training run's kept state. The adapters tell it where steps end, and add their own state."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any
+
+import torch
+
+from . import loaders
+from .feed import Feed
+from .generators import Generators, find
+from .gpu import SideCopy
+from .identity import name_run, users_frames
+from .library import ResumeError, Slots, c, say
+from .model import Model
+from .pace import Pace
+from .packing import Packed, Packer, Weights, read
+from .peers import Peers
+
+
+def say_unfit(cause: str) -> None:
+    say(
+        f"warning: the training state is not kept, since {cause}. "
+        "A restart goes on from the script's own checkpoint"
+    )
+
+
+def first_missing(needs: Iterable[tuple[Any, str]]) -> str | None:
+    """The adapters rely on private names. Each pair is an owner and names with spaces between."""
+    for owner, names in needs:
+        for name in names.split():
+            if not hasattr(owner, name):
+                return f"{getattr(owner, '__name__', type(owner).__name__)}.{name}"
+    return None
+
+
+def why_torch_is_unfit() -> str | None:
+    missing = first_missing(
+        [
+            (torch, "_foreach_copy_"),
+            (torch.float32, "itemsize"),
+            (loaders.WithWorkers.__mro__[1], "_get_data _next_data _next_index _reset"),
+            (
+                torch.nn.parallel.DistributedDataParallel,
+                "_build_params_for_reducer _build_debug_param_to_name_mapping _ddp_init_helper "
+                "_remove_autograd_hooks",
+            ),
+        ]
+    )
+    return missing and f"PyTorch {torch.__version__} has no {missing}"
+
+
+def describe_modules(roots: Iterable[Any]) -> list[tuple[int, ...]]:
+    return [
+        tuple(parameter.shape)
+        for root in roots
+        for parameter in root.parameters()
+        if not torch.nn.parameter.is_lazy(parameter)
+    ]
+
+
+@contextlib.contextmanager
+def restoring() -> Iterator[None]:
+    try:
+        yield
+    except ResumeError:
+        raise
+    except Exception as error:
+        raise ResumeError(f"{type(error).__name__}: {error}") from error
+
+
+class Session:
+    def __init__(self, description: object) -> None:
+        self.peers = peers = Peers()
+        if peers.rank == 0:
+            # Ranks with no process group each train a model of their own.
+            alone = [os.environ.get(name) for name in ("AIMASTER_INSTANCE", "RANK")]
+            peers.publish("name", name_run([description, alone if peers.world_size == 1 else None]))
+        self.slots = Slots(peers.read("name", wait=True) or "", peers.rank, peers.world_size)
+        self.snapshot = self.slots.snapshot()
+        self.kept: dict[str, Any] = {}
+        if self.snapshot:
+            with restoring():
+                self.kept, self.weights = read(self.snapshot)
+        self.pace = Pace(peers)
+        self.packer = Packer(self.slots)
+        self.generators = Generators(uses_gpu=True)
+        for depth, frame in enumerate(users_frames()):
+            variables = {**frame.f_globals, **frame.f_locals}
+            roots = [(f"frame{depth}.{name}", value) for name, value in variables.items()]
+            self.generators.own.update(find(roots, depth=0))
+        self.loaders = loaders.Loaders(self.generators)
+        loaders.active.append(self.loaders)
+        self.model: Model | None = None
+        self.side_copy: SideCopy | None = None
+        self.last_step = 0
+        self.keeps = True
+        self.told_not_finite = False
+
+    @property
+    def is_final(self) -> bool:
+        return bool(self.snapshot and self.snapshot.final)
+
+    def prefer_checkpoint(self, step: int) -> None:
+        """Ours is exact and the script's may not be, so that must be ahead by more than the steps
+        between two snapshots."""
+        if self.snapshot and step > self.snapshot.step + self.kept["interval"]:
+            self.forget_snapshot()
+
+    def expect_limits(self, limits: object) -> None:
+        """A run that had ended has not, once the script allows it more steps."""
+        if self.is_final and self.kept["own"]["limits"] != limits:
+            self.forget_snapshot()
+
+    def attach(self, roots: Iterable[Any], optimizers: Iterable[Any]) -> None:
+        """To be called once the model is wrapped and the optimizers exist."""
+        self.model = Model(roots, optimizers)
+        modules = [(f"module{i}", one) for i, one in enumerate(self.model.with_attributes)]
+        self.generators.own.update(find(modules, depth=1))
+
+    def start(self, step: int) -> None:
+        self.last_step = step
+        self.slots.resume(step)
+
+    def restore(self) -> Any:
+        """Restores all but the position in the data, and returns the adapter's own state."""
+        assert self.model and self.snapshot
+        with restoring():
+            state, _ = read(self.snapshot) if self.model.versions else (self.kept, None)
+            self.model.load(state["model"], self.weights)
+            self.loaders.load(state["loaders"])
+            self.generators.load(state["feed"]["now"])
+        self.pace.interval = state["interval"]
+        self.start(self.snapshot.step)
+        return state["own"]
+
+    def new_feed(self, sources: Iterable[Any]) -> Feed:
+        self.detach()
+        loaders.active.append(self.loaders)
+        return Feed(self.loaders, sources)
+
+    def forget_snapshot(self) -> None:
+        """Its slot is about to be reused."""
+        self.snapshot, self.kept, self.weights = None, {}, Weights()
+
+    def step_ended(self, step: int, feed: Feed, own: Callable[[], object]) -> None:
+        """To be called where the loop asks for the next step's first batch."""
+        assert self.model
+        if step <= self.last_step:
+            return
+        self.last_step = step
+        due = self.pace.is_due(step)
+        if self.side_copy:
+            self.side_copy.finish()
+            self.pace.note_late_cost(self.side_copy.spent_s)
+            self.side_copy.spent_s = 0
+        if due and (self.model.learn_buckets() or self.pace.steps > 1):
+            self.take(step, feed, own, final=False)
+            self.pace.note_snapshot()
+
+    def keep_final(self, step: int, own: Callable[[], object]) -> None:
+        """Keeps the final state, in case a later part of the script fails. A script that was asked
+        to stop may have left its loop early, and is not done."""
+        if self.side_copy:
+            self.side_copy.finish()
+        if not c.aimaster_should_stop():
+            self.take(step, None, own, final=True)
+        if self.side_copy:
+            self.side_copy.finish()
+
+    def take(self, step: int, feed: Feed | None, own: Callable[[], object], final: bool) -> None:
+        assert self.model
+        if not self.keeps:
+            return
+        if not self.packer.layout:
+            unfit = (feed and feed.unfit) or self.model.why_unfit()
+            if unfit:
+                return self.stop_keeping(unfit)
+        self.forget_snapshot()
+        try:
+            weights = Weights()
+            state = {
+                "model": self.model.save(weights),
+                "feed": feed.save() if feed else {"now": self.generators.save()},
+                "loaders": self.loaders.save(),
+                "interval": self.pace.interval,
+                "own": own(),
+            }
+            self.write(self.packer.pack(state, weights), step, final)
+        except Exception as error:  # as when the script's state cannot be pickled
+            self.stop_keeping(f"a snapshot has failed ({type(error).__name__}: {error})")
+
+    def write(self, packed: Packed | None, step: int, final: bool) -> None:
+        assert self.model
+        if not packed:
+            self.keeps = False
+            return
+
+        def commit(is_finite: bool) -> None:
+            if is_finite:
+                self.slots.commit(step, final)
+            elif not self.told_not_finite:
+                self.told_not_finite = True
+                say(f"warning: the state after step {step} has NaN or infinity, and is not kept")
+
+        if not self.side_copy and any(tensor.is_cuda for tensor in packed.sources):
+            self.side_copy = SideCopy(self.model.optimizers)
+            self.packer.on_move = self.side_copy.unpin
+        if self.side_copy:
+            self.side_copy.start(packed, self.packer.size, commit)
+        else:
+            commit(packed.copy_and_check())
+
+    def stop_keeping(self, cause: str) -> None:
+        self.keeps = False
+        say_unfit(cause)
+
+    def detach(self) -> None:
+        """Unlike after `close`, a launcher that starts this rank again finds the run unfinished."""
+        loaders.active[:] = [one for one in loaders.active if one is not self.loaders]
+
+    def close(self) -> None:
+        self.detach()
+        if self.side_copy:
+            self.side_copy.close()
+        self.keeps = False
+        self.forget_snapshot()
+        self.slots.close()

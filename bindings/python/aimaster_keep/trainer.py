@@ -1,0 +1,305 @@
+"""Hugging Face's Trainer, with no change to the script.
+
+To start in the middle of an epoch, Trainer is given a checkpoint that has only trainer_state.json.
+Its loading of everything else is turned off, and the state is put in place just before the first
+batch. All hooks are attributes of the one Trainer, and are removed when train() returns.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import inspect
+import io
+import json
+import math
+import os
+import pickle
+import re
+import sys
+import tempfile
+from collections.abc import Callable
+from typing import Any
+
+import transformers
+
+from . import attributes
+from .feed import Feed
+from .library import say
+from .session import (
+    Session,
+    describe_modules,
+    first_missing,
+    restoring,
+    say_unfit,
+    why_torch_is_unfit,
+)
+
+STATE_FILE = "trainer_state.json"  # the last file of a checkpoint to be written
+LOADERS = "_load_from_checkpoint _load_optimizer_and_scheduler _load_scaler _load_rng_state"
+COUNTERS = [
+    "_total_loss_scalar",
+    "_globalstep_last_logged",
+    "current_flos",
+    "_initial_global_step",
+    "_initial_num_input_tokens_seen",
+]
+DESCRIBING = [
+    "seed",
+    "data_seed",
+    "learning_rate",
+    "lr_scheduler_type",
+    "weight_decay",
+    "per_device_train_batch_size",
+    "gradient_accumulation_steps",
+]
+
+
+def why_unfit(trainer: Any) -> str | None:
+    missing = first_missing(
+        [
+            (trainer, f"{LOADERS} _load_callback_state get_batch_samples"),
+            (trainer, "set_initial_training_values callback_handler accelerator"),
+            (sys.modules["transformers.trainer"], "skip_first_batches"),
+        ]
+    )
+    if missing:
+        return f"transformers {transformers.__version__} has no {missing}"
+    if trainer.is_deepspeed_enabled:
+        return "it trains with DeepSpeed"
+    if trainer.args.auto_find_batch_size:
+        return "it has auto_find_batch_size"
+    if "layerwise" in str(trainer.args.optim).lower() or "lomo" in str(trainer.args.optim).lower():
+        return "its optimizer updates during the backward pass"
+    if not type(trainer)._inner_training_loop.__module__.startswith("transformers."):
+        return f"{type(trainer).__name__} has a training loop of its own"
+    return why_torch_is_unfit()
+
+
+def step_of(checkpoint: str) -> int | None:
+    """None if it is not whole."""
+    try:
+        with open(os.path.join(checkpoint, STATE_FILE), "rb") as file:
+            return int(json.load(file)["global_step"])
+    except (OSError, ValueError):
+        return None
+
+
+def whole_checkpoint(requested: Any, output_dir: str) -> Any:
+    """The checkpoint that the script asks for, or if that is half-written, the one before it."""
+    folder = output_dir if requested is True else os.path.dirname(os.path.normpath(requested))
+    names = os.listdir(folder or ".") if os.path.isdir(folder or ".") else []
+    numbered = sorted((int(n[11:]), n) for n in names if re.fullmatch(r"checkpoint-\d+", n))
+    paths = [os.path.join(folder, name) for _, name in reversed(numbered)]
+    if not paths or (requested is not True and os.path.normpath(requested) != paths[0]):
+        return requested
+    if step_of(paths[0]) is None and os.environ.get("RANK", "0") == "0":
+        say(f"{paths[0]} is half-written, and is not used")
+    return next((path for path in paths if step_of(path) is not None), None)
+
+
+def names_of_subclass(kind: type) -> set[str]:
+    """Those that the methods of a subclass use, and those of transformers' own classes do not."""
+    names: dict[bool, set[str]] = {True: set(), False: set()}
+    for base in kind.__mro__:
+        for method in vars(base).values():
+            code = getattr(inspect.unwrap(method) if callable(method) else None, "__code__", None)
+            names[base.__module__.startswith("transformers.")].update(code.co_names if code else ())
+    return names[False] - names[True]
+
+
+class Adapter:
+    def __init__(self, trainer: Any) -> None:
+        self.trainer = trainer
+        size = len(trainer.train_dataset) if hasattr(trainer.train_dataset, "__len__") else None
+        settings = [str(getattr(trainer.args, name, None)) for name in DESCRIBING]
+        self.session = Session([settings, size, describe_modules([trainer.model])])
+        self.limits = trainer.args.max_steps, trainer.args.num_train_epochs
+        self.session.expect_limits(self.limits)
+        self.own_names = names_of_subclass(type(trainer))
+        self.undo = contextlib.ExitStack()
+        self.feed: Feed | None = None
+        self.iterator: object = None
+        self.epoch = -1
+        self.updates_per_epoch = 1
+        self.history, self.history_count = bytearray(), 0
+
+    def override(self, owner: Any, name: str, value: object) -> None:
+        if name in vars(owner):
+            self.undo.callback(setattr, owner, name, vars(owner)[name])
+        else:
+            self.undo.callback(delattr, owner, name)
+        setattr(owner, name, value)
+
+    def wrap(self, owner: Any, name: str, hook: Callable[..., Any]) -> None:
+        self.override(owner, name, functools.partial(hook, getattr(owner, name)))
+
+    def prepare(self, checkpoint: Any) -> Any:
+        """Returns what train() should resume from."""
+        trainer, session = self.trainer, self.session
+        self.wrap(trainer, "set_initial_training_values", self.note_epoch_length)
+        self.wrap(trainer, "get_batch_samples", self.get_batch_samples)
+        for event in ("on_train_begin", "on_epoch_begin", "on_train_end"):
+            self.wrap(trainer.callback_handler, event, getattr(self, event))
+        checkpoint = checkpoint and whole_checkpoint(checkpoint, trainer.args.output_dir)
+        if checkpoint and checkpoint is not True:
+            session.prefer_checkpoint(step_of(checkpoint) or 0)
+        if not session.snapshot:
+            return checkpoint
+        for name in (*LOADERS.split(), "_load_callback_state"):
+            self.override(trainer, name, lambda *_, **__: None)
+        self.override(trainer.args, "ignore_data_skip", False)
+        self.override(sys.modules["transformers.trainer"], "skip_first_batches", lambda x, *_: x)
+        own = session.kept["own"]
+        folder = self.undo.enter_context(tempfile.TemporaryDirectory(prefix="aimaster-"))
+        state = transformers.TrainerState(**{**own["state"], "global_step": own["place"]})
+        state.best_model_checkpoint = None
+        state.save_to_json(os.path.join(folder, STATE_FILE))
+        return folder
+
+    def note_epoch_length(self, original: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+        values = original(*args, **kwargs)
+        self.updates_per_epoch = values[1]
+        return values
+
+    def callbacks(self) -> list[Any]:
+        return [
+            callback
+            for callback in self.trainer.callback_handler.callbacks
+            if attributes.is_users_class(type(callback)) or hasattr(callback, "state")
+        ]
+
+    def schedules(self) -> list[Any]:
+        parts = self.trainer.lr_scheduler, self.trainer.accelerator.scaler
+        return [part for part in parts if part is not None]
+
+    def on_train_begin(self, original: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+        trainer, session = self.trainer, self.session
+        self.epoch = trainer.state.global_step // self.updates_per_epoch - 1
+        if session.snapshot:
+            self.restore_trainer_state(session.kept["own"])
+            self.override(trainer.args, "eval_on_start", False)
+        control = original(*args, **kwargs)
+        modules = attributes.modules_in(self.callbacks())
+        modules += attributes.modules_in([trainer], self.own_names)
+        session.attach([trainer.model_wrapped, *modules], [trainer.optimizer])
+        if session.is_final:
+            self.restore(None)
+            self.session.close()
+        elif not session.snapshot:
+            session.start(trainer.state.global_step)
+        return control
+
+    def on_epoch_begin(self, original: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+        control = original(*args, **kwargs)
+        self.epoch += 1
+        self.feed = None if self.session.snapshot else self.new_feed()
+        return control
+
+    def new_feed(self) -> Feed:
+        loader = self.trainer.callback_handler.train_dataloader
+        feed = self.session.new_feed([loader])
+        # Under a dispatcher rank 0 loads for all, so each rank must ask for every batch.
+        feed.may_skip = type(loader).__name__ != "DataLoaderDispatcher"
+        return feed
+
+    def get_batch_samples(self, original: Callable[..., Any], iterator: Any, *args: Any) -> Any:
+        session, trainer = self.session, self.trainer
+        # transformers 4 has the loss since the last log as a variable of its loop.
+        loss = getattr(trainer, "_tr_loss", None)
+        loss = sys._getframe(1).f_locals.get("tr_loss") if loss is None else loss
+        if not self.feed:
+            self.restore(loss)
+            self.feed = self.new_feed()
+            loader = trainer.callback_handler.train_dataloader
+            self.feed.resume(session.kept["feed"], lambda: iter(loader))
+            session.forget_snapshot()
+        elif iterator is not self.iterator:
+            self.feed.start(iterator)
+        self.iterator = iterator
+        updates = math.ceil(self.feed.consumed / trainer.args.gradient_accumulation_steps)
+        # transformers 4 asks a resumed epoch for more batches than it has.
+        if updates < self.updates_per_epoch and not self.feed.exhausted:
+            place = self.epoch * self.updates_per_epoch + updates
+            session.step_ended(trainer.state.global_step, self.feed, lambda: self.save(place, loss))
+        return original(self.feed, *args)
+
+    def on_train_end(self, original: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+        state = self.trainer.state
+        if state.global_step >= state.max_steps or self.has_stopped_early():
+            past_every_epoch = sys.maxsize * self.updates_per_epoch
+            self.session.keep_final(state.global_step, lambda: self.save(past_every_epoch, None))
+            self.session.close()
+        return original(*args, **kwargs)
+
+    def has_stopped_early(self) -> bool:
+        """A callback also stops training on a signal or a time limit, and the next run goes on."""
+        return any(
+            getattr(callback, "early_stopping_patience_counter", -1)
+            >= getattr(callback, "early_stopping_patience", 0)
+            for callback in self.callbacks()
+        )
+
+    def save(self, place: int, loss: Any) -> dict[str, Any]:
+        """`place` is the step from which Trainer works out the right epoch and batch."""
+        trainer = self.trainer
+        entries = trainer.state.log_history
+        if loss is None and entries and "train_runtime" in entries[-1]:
+            entries = entries[:-1]  # the summary, which train() adds again
+        for entry in entries[self.history_count :]:  # the log only grows, and may get long
+            self.history += pickle.dumps(entry, 4)
+        self.history_count = len(entries)
+        return {
+            "place": place,
+            "limits": self.limits,
+            "attributes": attributes.save(trainer, only=self.own_names),
+            "state": {**fields_of(trainer.state), "log_history": [], "stateful_callbacks": None},
+            "history": (self.history_count, bytes(self.history)),
+            "loss": loss,
+            "counters": {
+                name: getattr(trainer, name) for name in COUNTERS if hasattr(trainer, name)
+            },
+            "schedules": [part.state_dict() for part in self.schedules()],
+            "callbacks": [attributes.save(callback) for callback in self.callbacks()],
+        }
+
+    def restore_trainer_state(self, own: dict[str, Any]) -> None:
+        count, text = own["history"]
+        stream = io.BytesIO(text)
+        state = self.trainer.state
+        vars(state).update(own["state"], max_steps=state.max_steps)
+        state.log_history = [pickle.load(stream) for _ in range(count)]
+        exportable = [*self.trainer.callback_handler.callbacks, self.trainer.control]
+        exportable = [one for one in exportable if hasattr(one, "from_state")]
+        fresh = transformers.TrainerState(stateful_callbacks=exportable)
+        state.stateful_callbacks = fresh.stateful_callbacks
+
+    def restore(self, loss: Any) -> None:
+        own = self.session.restore()
+        with restoring():
+            vars(self.trainer).update(own["counters"])
+            attributes.load(self.trainer, own["attributes"])
+            for part, saved in zip(self.schedules(), own["schedules"]):
+                part.load_state_dict(saved)
+            for callback, saved in zip(self.callbacks(), own["callbacks"]):
+                attributes.load(callback, saved)
+            if loss is not None and own["loss"] is not None:
+                loss.copy_(own["loss"])
+
+
+def fields_of(state: Any) -> dict[str, Any]:
+    return {name: getattr(state, name) for name in state.__dataclass_fields__}
+
+
+def train(trainer: Any, original: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+    searches = kwargs.get("trial", args[1] if len(args) > 1 else None) is not None
+    unfit = "it is a trial of hyperparameter_search" if searches else why_unfit(trainer)
+    if unfit:
+        if os.environ.get("RANK", "0") == "0":
+            say_unfit(unfit)
+        return original(trainer, *args, **kwargs)
+    requested = args[0] if args else kwargs.pop("resume_from_checkpoint", None)
+    adapter = Adapter(trainer)
+    with adapter.undo:
+        adapter.undo.callback(adapter.session.detach)
+        return original(trainer, adapter.prepare(requested), *args[1:], **kwargs)
