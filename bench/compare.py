@@ -17,6 +17,7 @@ import compare_costs
 import compare_goodput
 import compare_recovery
 import compare_soak
+import compare_state
 from compare_job import BENCH, BUILD, end_descendants
 from compare_table import Result, markdown
 
@@ -36,6 +37,9 @@ ROWS: dict[str, tuple[Callable[[int], Result], int]] = {
     "launch": (compare_recovery.launch, 7),
     "memory": (compare_costs.memory, 1),
     "soak": (compare_soak.soak, 1000),
+    "snapshot": (compare_state.snapshot, 5),
+    "state": (compare_state.state, 3),
+    "exact": (compare_state.exact, 300),
 }
 
 

@@ -1,12 +1,13 @@
-"""The job of compare_train.py under nvidia-resiliency-ext's in-process restart.
+"""One of the benchmark's jobs under nvidia-resiliency-ext's in-process restart.
 
-usage: SPARES=COUNT compare_inprocess.py EVENTS toy|busy|waiting
+usage: SPARES=COUNT SCRIPT=MODULE compare_inprocess.py ARGUMENT...
 
 That starts no process: the ranks that survive call the training function again, and a spare takes
 the place of the dead one. torchrun would end them all, so this starts them itself.
 """
 
 import gc
+import importlib
 import os
 import subprocess
 import sys
@@ -33,13 +34,14 @@ def be_rank() -> None:
     import torch
     from nvidia_resiliency_ext import inprocess  # type: ignore[import-not-found]
 
+    script = importlib.import_module(os.environ["SCRIPT"])
     # One for all attempts, so that no rank comes before it listens and has to sleep.
     store = torch.distributed.TCPStore("127.0.0.1", PORT + 1, is_master=os.environ["RANK"] == "0")
 
     def train(call: inprocess.CallWrapper) -> None:
         compare_train.tell("start")
         prefixed = torch.distributed.PrefixStore(str(call.iteration), store)
-        compare_train.main(store=prefixed, rank=int(os.environ["RANK"]), world_size=RANKS)
+        script.main(store=prefixed, rank=int(os.environ["RANK"]), world_size=RANKS)
 
     class AbortGloo(inprocess.abort.Abort):  # type: ignore[misc]
         """Its own knows only NCCL."""

@@ -23,7 +23,9 @@ RESTARTS = 1_000_000
 
 WARM, COLD = "aimaster, warm", "aimaster"
 TORCHRUN, FORKING, NVIDIA = "torchrun", "torchrun, forking", "ft_launcher"
-IN_PROCESS = "NVIDIA, in process"
+IN_PROCESS, TORCHFT = "NVIDIA, in process", "torchft"
+KEEPING, EVERY_STEP = "aimaster, keeping state", "aimaster, keeping every step"
+WARM_ONES = (WARM, KEEPING, EVERY_STEP)
 
 Words = Sequence[str | Path]
 
@@ -33,7 +35,7 @@ def launch_line(
 ) -> Words:
     """`worker` is a script or a program, and its arguments."""
     is_script = str(worker[0]).endswith(".py")
-    if launcher in (WARM, COLD):
+    if launcher in (*WARM_ONES, COLD):
         hangs = ["--enable-job-hang-detection", f"--job-hang-interval={hang_s}"]
         return [
             *(
@@ -45,13 +47,16 @@ def launch_line(
             ),
             *("--fault-tolerant-policy=OnFailure", "--job-startup-timeout=1h"),
             *(f"--max-num-of-job-restart={restarts}", f"--max-num-of-same-error={RESTARTS}"),
-            *(["--warm-restart"] if launcher == WARM else []),
+            *(["--warm-restart"] if launcher in WARM_ONES else []),
+            *(["--keep-state"] if launcher in (KEEPING, EVERY_STEP) else []),
             *(hangs if hang_s else []),
             *(["--", sys.executable] if is_script else ["--"]),
             *worker,
         ]
     if launcher == IN_PROCESS:
         return [sys.executable, "-B", BENCH / "compare_inprocess.py", *worker[1:]]
+    if launcher == TORCHFT:
+        return [sys.executable, "-B", BENCH / "compare_torchft.py", *worker]
     options = [
         *("--standalone", "--local-addr=127.0.0.1", f"--nproc-per-node={ranks}"),
         *(f"--max-restarts={restarts}", "--monitor-interval=0.01"),
@@ -141,7 +146,7 @@ class Job:
         """Waits until it trains and has any standbys, and then for a moment that no poll of a
         launcher's is in step with."""
         self.wait_all("step", since)
-        if self.launcher == WARM:
+        if self.launcher in WARM_ONES:
             count = self.ranks * (attempt + 1)
             self.wait(lambda: self.output().count("has a standby") >= count, "standbys")
         self.listen_until(time.monotonic() + 0.2 + os.urandom(1)[0] / 2560)
@@ -160,8 +165,11 @@ def running(
 ) -> Iterator[Job]:
     """The worker's first argument is added here: the pipe for its events."""
     variables = {**os.environ, "OMP_NUM_THREADS": "1", "GLOO_SOCKET_IFNAME": "lo"}
+    variables["PYTHONPATH"] = f"{BENCH}:{BUILD}/python"
     if launcher == IN_PROCESS:
-        variables["SPARES"] = str(faults)
+        variables |= {"SPARES": str(faults), "SCRIPT": Path(worker[0]).stem}
+    if launcher == EVERY_STEP:
+        variables["AIMASTER_STATE_OVERHEAD"] = "1"
     if launcher in (TORCHRUN, FORKING):  # Without this, it often fails to come back.
         variables["TORCH_DISABLE_SHARE_RDZV_TCP_STORE"] = "1"
     with tempfile.TemporaryDirectory() as name, open(f"{name}/output", "wb") as output:

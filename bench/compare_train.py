@@ -1,8 +1,9 @@
 """The job that every launcher runs: DDP over gloo, which resumes from its checkpoint.
 
-usage: compare_train.py EVENTS toy|busy|waiting [heartbeats]
+usage: compare_train.py EVENTS toy|busy|waiting|large [heartbeats]
 
 `busy` and `waiting` train a transformer. The second mostly sleeps, as a host does beside its GPU.
+`large` is a transformer with 23 million parameters.
 
 SIGUSR1 makes a rank hang. With `heartbeats`, it uses the client that ft_launcher needs to see that.
 """
@@ -16,7 +17,7 @@ EVENTS = os.open(sys.argv[1], os.O_WRONLY)
 
 
 def tell(kind: str, step: int = 0) -> None:
-    rank = os.environ["RANK"]  # An in-process restart changes it.
+    rank = os.environ.get("REPLICA") or os.environ["RANK"]  # An in-process restart changes it.
     os.write(EVENTS, f"{kind} {rank} {os.getpid()} {step} {time.monotonic()}\n".encode())
 
 
@@ -26,15 +27,18 @@ import torch  # noqa: E402
 
 CHECKPOINT = "checkpoint.pt"
 CHECKPOINT_STEPS = 10
-VOCABULARY, WIDTH, LENGTH = 1024, 128, 64
-BATCH, PAUSE_S = {"toy": (8, 0.02), "busy": (8, 0), "waiting": (1, 0.04)}[sys.argv[2]]
+VOCABULARY, LENGTH = 1024, 64
+WIDTH, LAYERS = (512, 7) if sys.argv[2] == "large" else (128, 4)
+BATCH, PAUSE_S = {"toy": (8, 0.02), "busy": (8, 0), "waiting": (1, 0.04), "large": (2, 0)}[
+    sys.argv[2]
+]
 
 
 def make_transformer() -> "torch.nn.Module":
     layer = torch.nn.TransformerEncoderLayer(WIDTH, 4, 4 * WIDTH, dropout=0, batch_first=True)
     return torch.nn.Sequential(
         torch.nn.Embedding(VOCABULARY, WIDTH),
-        torch.nn.TransformerEncoder(layer, num_layers=4),
+        torch.nn.TransformerEncoder(layer, LAYERS),
         torch.nn.Linear(WIDTH, VOCABULARY),
     )
 
