@@ -25,7 +25,12 @@ class Peers:
             prefix = f"aimaster/{os.environ.get('TORCHELASTIC_RESTART_COUNT')}/{next(runs)}"
             store = distributed.distributed_c10d._get_default_store()
             self.store = distributed.PrefixStore(prefix, store)
+            self.store.add("ranks", 1)
         self.published: dict[str, str] = {}
+
+    def have_all_come(self) -> bool:
+        """After a step, which no rank can end before the others have begun it."""
+        return self.world_size == 1 or bool(self.store.add("ranks", 0) == self.world_size)
 
     def publish(self, key: str, value: str) -> None:
         """On rank 0. When it returns, every rank can read the value."""

@@ -152,6 +152,9 @@ class Session:
         if step <= self.last_step:
             return
         self.last_step = step
+        if self.pace.steps == 0 and self.model.ddps and not self.peers.have_all_come():
+            self.model.ddps = []  # a collective that only some ranks call would stop the job
+            self.stop_keeping("some ranks do not keep theirs; give every node --keep-state")
         due = self.pace.is_due(step)
         if self.side_copy:
             self.side_copy.finish()

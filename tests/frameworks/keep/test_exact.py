@@ -31,7 +31,7 @@ def train(sandbox, name, flags, command, faults=None):
 
 
 def assert_exact(sandbox, flags, command, faults, ranks=3):
-    """`faults` has, for each case, the step in which it is killed, or "save" for its second save."""
+    """`faults` has the step in which each case is killed, or "save" for its second save."""
     cases = list(faults)
     _, expected = train(sandbox, "undisturbed", flags, [*command, *cases])
     job, found = train(sandbox, "killed", f"{flags} {KEEP}", [*command, *cases], faults)

@@ -96,6 +96,24 @@ def test_each_run_of_a_script_gets_its_own_state_or_is_told_why_not(sandbox, pyt
     assert "not kept, since a snapshot has failed" in said
 
 
+def test_a_job_trains_on_if_only_some_of_its_ranks_keep_state(sandbox, pytorch):
+    code = """
+        if os.environ["RANK"] == "1":
+            del os.environ["AIMASTER_STATE"]
+        torch.distributed.init_process_group("gloo")
+        model = torch.nn.parallel.DistributedDataParallel(torch.nn.Linear(2, 1))
+        optimizer = torch.optim.SGD(model.parameters(), lr=0.1)
+        for _ in aimaster.keep(model=model, optimizer=optimizer).batches(range(3)):
+            torch.distributed.all_reduce(torch.ones(5))
+            model(torch.ones(2)).backward()
+            optimizer.step()
+        torch.distributed.barrier()
+    """
+    job = run(sandbox, pytorch, code, "-n 2")
+    assert (job.wait(), job.incidents) == (0, [])
+    assert "some ranks do not keep theirs" in messages(job)
+
+
 def test_a_warm_restart_resumes_though_the_script_imports_aimaster_first(sandbox, pytorch):
     code = """
         model, optimizer, run = begin()
