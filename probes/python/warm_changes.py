@@ -42,6 +42,8 @@ HARMLESS_READS = {
     "torch.distributed.distributed_c10d._world",
     *("numpy.iinfo._max_vals", "numpy.iinfo._min_vals"),  # memos
     "torch.fx.operator_schemas._type_eval_globals",  # eval adds __builtins__
+    # It remembers the modules that it has looked up. Imports read it only to write docstrings.
+    "transformers.models.auto.configuration_auto.CONFIG_MAPPING",
 }
 
 # Comparing takes tens of milliseconds. A framework's import of fewer modules is not worth that,

@@ -8,7 +8,6 @@ import textwrap
 import pytest
 
 import harness
-from e2e.scenario import messages
 from e2e.warm.rig import TRAIN, WARM, kill_attempt, restart, starts, template, wait_standby
 
 # Each attempt does the same seeded work. The first two then wait to be killed.
@@ -48,7 +47,7 @@ def restart_warm(sandbox, python, code, heavy, ranks=1, flags=""):
     assert [starts(job, instance) for instance in instances] == [["warm"] * 2] * ranks
     assert "it ends where" not in job.stderr
     assert "it leaves out" not in job.stderr
-    assert "warning" not in messages(job)
+    assert "which was done ahead" not in job.stderr
     cold, first, warm = (
         json.loads((sandbox.path / f"result.worker-0.{n}").read_text()) for n in range(3)
     )

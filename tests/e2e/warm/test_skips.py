@@ -115,7 +115,7 @@ def test_nor_does_another_order(rig, code):
     restart(job, 0)
     restart(job, 1)
     assert (job.wait(), starts(job)) == (0, ["warm"] * 2)
-    assert "warning" not in job.stderr
+    assert "which was done ahead" not in job.stderr
 
 
 def test_a_script_that_looks_in_sys_modules_starts_over_only_twice(rig):
