@@ -103,7 +103,9 @@ def test_so_is_one_in_the_earlier_working_directory(sandbox):
 
 def test_so_is_one_that_reaches_a_separate_coordinator_first(sandbox):
     launch = Launch(sandbox, apart=True)
-    first, stale = launch.node(0), launch.node(1)
+    first = launch.node(0)  # the first to join gives the job its working directory
+    first.wait_for(lambda: launch.cluster.job.report.get("nodes"), "node 0")
+    stale = launch.node(1)
     launch.wait_ran(first, 2)
     kill(first, launch.cluster.job)
     job = sandbox.coordinator(FLAGS, listen=launch.cluster.address, run_dir="new")

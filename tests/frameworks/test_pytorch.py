@@ -132,7 +132,7 @@ def test_a_users_bug_is_not_retried_and_its_victim_is_not_blamed(sandbox, pytorc
     else:
         job = sandbox.coordinator("--enable-job-restart")
         assert sandbox.spawn([*torchrun(python), script], preload(job.address)).wait() == 1
-    assert job.wait() == 1
+    assert job.wait() in (1, 128 + signal.SIGABRT)  # gloo's threads may abort a Python that ends
     [incident] = job.incidents
     assert (incident["verdict"], incident["action"]) == ("fatal", "fail_job")
     assert incident["culprit_ranks"] == [1]
