@@ -1,11 +1,13 @@
 #include "identity.h"
 
+#include <fcntl.h>
 #include <stdbool.h>
 #include <string.h>
 #include <sys/random.h>
 #include <time.h>
 #include <unistd.h>
 
+#include "hash.h"
 #include "job/launchers.h"
 
 /* `variable` has the form NAME=VALUE. */
@@ -52,6 +54,20 @@ static uint64_t new_id(void)
     return id ? id : 1;
 }
 
+static uint64_t hash_arguments(void)
+{
+    uint64_t hash = HASH_START;
+    int fd = open("/proc/self/cmdline", O_RDONLY | O_CLOEXEC);
+    if (fd >= 0) {
+        char bytes[512];
+        for (ssize_t size; (size = read(fd, bytes, sizeof bytes)) > 0;) {
+            hash = hash_bytes(hash, bytes, (size_t)size);
+        }
+        close(fd);
+    }
+    return hash;
+}
+
 void identity_fill(struct page *page, int32_t rank, int32_t world_size)
 {
     page->magic = PAGE_MAGIC;
@@ -59,6 +75,7 @@ void identity_fill(struct page *page, int32_t rank, int32_t world_size)
     page->id = new_id();
     page->rank = rank;
     page->world_size = world_size;
+    page->arguments_hash = hash_arguments();
     copy_environment(page);
 }
 

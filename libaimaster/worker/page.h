@@ -23,7 +23,7 @@
 #include <stdint.h>
 
 #define PAGE_MAGIC UINT32_C(0x504d4941) /* "AIMP" */
-#define PAGE_VERSION 3
+#define PAGE_VERSION 4
 
 /* The uid, the inode of the pid namespace, and a hash of the address. */
 #define PAGE_SOCKET_FORMAT "aimaster/%u/%llx/%llx"
@@ -118,6 +118,8 @@ struct page {
     uint64_t id;        /* random and not 0: tells a page handed over again from a new one */
     int32_t rank;       /* as the program or its framework gave it; else -1 */
     int32_t world_size; /* likewise */
+    /* Of its command line, which the agent cannot read once the rank has exited. */
+    uint64_t arguments_hash;
 
     /* Written by the agent. */
     _Atomic uint64_t lease_ms;

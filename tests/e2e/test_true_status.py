@@ -38,6 +38,26 @@ def test_a_rank_that_its_launcher_starts_again_leaves_an_incident(sandbox):
     assert "OSError: flaky" in job.incidents[0]["summary"]
 
 
+def test_so_does_one_whose_retry_has_ended_before_the_agent_looks(sandbox):
+    code = """
+        if not Path("fail").exists():
+            train_until("fail")
+            raise OSError("flaky")
+        train()
+    """
+    script = shell(
+        '"$0" "$@" || "$0" "$@" && echo $$ > ended && until [ -e go ]; do sleep .1; done'
+    )
+    job = sandbox.run("", script + trainer(sandbox, code))
+    job.wait_steps(1)
+    job.signal(signal.SIGSTOP)
+    sandbox.touch("fail")
+    job.wait_mark("ended")
+    job.signal(signal.SIGCONT)
+    sandbox.touch("go")
+    assert (job.wait(), job.actions()) == (0, ["none"])
+
+
 def test_a_rank_that_makes_way_for_another_program_has_not_died(sandbox):
     job = sandbox.run("", PIPELINE + trainer(sandbox, "train(); os.execlp('true', 'true')"))
     assert (job.wait(), job.incidents, warnings(job)) == (0, [], [])

@@ -6,7 +6,6 @@
 
 #include "agent/launch/shell.h"
 #include "agent/stop/targets.h"
-#include "base/text.h"
 
 /* A rank that trains on for this many steps after SIGTERM, and past the grace, has ignored it. */
 #define IGNORED_STEPS 20
@@ -211,17 +210,6 @@ void outcome_explain(struct attempt *attempt)
     }
 }
 
-static uint64_t hash_arguments(pid_t pid)
-{
-    struct arguments arguments = proc_arguments(pid);
-    uint64_t hash = TEXT_HASH_START;
-    ARRAY_EACH (argument, arguments) {
-        hash = text_hash(hash, *argument, strlen(*argument) + 1);
-    }
-    arguments_free(&arguments);
-    return hash;
-}
-
 /* A new string. */
 static char *name_program(pid_t pid)
 {
@@ -248,35 +236,35 @@ void outcome_note_attach(struct attached *attached)
         attempt->under_launcher = targets_is_launcher(&above);
     }
     attached->program = attempt->script ? name_program(attached->process.pid) : NULL;
-    attached->arguments_hash = attempt->script ? hash_arguments(attached->process.pid) : 0;
+    attached->arguments_hash = attached->page->arguments_hash;
     attached->under_timeout =
         proc_read(attached->process.parent, &above) && strcmp(above.name, "timeout") == 0;
 }
 
 /* With other arguments it is the next of a sweep, unless the script looks at exit statuses. */
-static bool is_run_again(const struct attempt *attempt, pid_t pid, const char *program,
-                         uint64_t arguments_hash)
+static bool is_run_again(const struct attempt *attempt, pid_t pid, const struct page *page,
+                         const char *program, uint64_t arguments_hash)
 {
     char *name = name_program(pid);
-    bool again = strcmp(name, program) == 0 &&
-                 (hash_arguments(pid) == arguments_hash || shell_may_retry(attempt->script));
+    bool again = page->arguments_hash == arguments_hash ||
+                 (strcmp(name, program) == 0 && shell_may_retry(attempt->script));
     free(name);
     return again;
 }
 
 /* A failed rank is forgotten only after a new run of the same program, and not by another program,
  * such as an evaluation, that the script runs next. */
-void outcome_note_successor(struct attempt *attempt, pid_t pid)
+void outcome_note_successor(struct attempt *attempt, pid_t pid, const struct page *page)
 {
     const struct attached *failed = find_failed_rank(attempt);
     struct abandoned_rank *abandoned = &attempt->abandoned;
     if (abandoned->program) {
-        if (is_run_again(attempt, pid, abandoned->program, abandoned->arguments_hash)) {
+        if (is_run_again(attempt, pid, page, abandoned->program, abandoned->arguments_hash)) {
             free(abandoned->program);
             *abandoned = (struct abandoned_rank){0};
         }
     } else if (failed && failed->program &&
-               !is_run_again(attempt, pid, failed->program, failed->arguments_hash) &&
+               !is_run_again(attempt, pid, page, failed->program, failed->arguments_hash) &&
                !shell_has_fallback_for(attempt->script, failed->program)) {
         *abandoned = (struct abandoned_rank){.program = alloc_copy(failed->program),
                                              .arguments_hash = failed->arguments_hash,

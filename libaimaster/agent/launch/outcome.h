@@ -6,7 +6,7 @@
 void outcome_note_attach(struct attached *attached);
 
 /* A process is about to attach. To be called before the ranks that it replaces are freed. */
-void outcome_note_successor(struct attempt *attempt, pid_t pid);
+void outcome_note_successor(struct attempt *attempt, pid_t pid, const struct page *page);
 
 /* To be called whenever its page is read. */
 void outcome_note_sigterm(struct attached *attached);

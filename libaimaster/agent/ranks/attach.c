@@ -150,7 +150,7 @@ bool attach_page(struct agent *agent, struct page *page, int stderr_fd, pid_t pi
         environment_free(&remote);
         identity.rank = identity.rank < 0 ? attempt->default_rank : identity.rank;
         if (attempt->origin != ORIGIN_EXTERNAL) {
-            outcome_note_successor(attempt, pid);
+            outcome_note_successor(attempt, pid, page);
             forget_last_launch(attempt, identity.rank);
         }
         page->stop_requested = attempt->stopping;
