@@ -2,10 +2,9 @@
 
 usage: compare_exact_train.py EVENTS loop|trainer|lightning
 
-It trains until the file `end` names a step and it has reached that, and then prints its weights.
+It trains until the file `end` names a step and it has reached that, and then writes its weights.
 """
 
-import hashlib
 import os
 import random
 import sys
@@ -52,7 +51,7 @@ def end_step(model: Any, step: int) -> None:
     tell("step", step)
     if Path("end").exists() and step == int(Path("end").read_text()):
         weights = torch.nn.utils.parameters_to_vector(model.parameters()).detach().numpy()
-        print("weights", hashlib.sha256(weights.tobytes()).hexdigest(), flush=True)
+        Path(f"weights.{os.environ['RANK']}").write_bytes(weights.tobytes())
         tell("end")
         time.sleep(3600)
 

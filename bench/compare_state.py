@@ -5,7 +5,6 @@ import json
 import math
 import os
 import random
-import re
 import signal
 import statistics
 import time
@@ -118,11 +117,11 @@ def state(count: int) -> Result:
     return result
 
 
-def final_weights(job: Job, step: int) -> list[str]:
+def final_weights(job: Job, step: int) -> list[bytes]:
     (job.directory / "end.new").write_text(str(step))
     (job.directory / "end.new").rename(job.directory / "end")
-    job.wait(lambda: len(re.findall(r"weights (\w+)\n", job.output())) == job.ranks, "weights")
-    return re.findall(r"weights (\w+)\n", job.output())
+    job.wait_all("end", 0)
+    return [(job.directory / f"weights.{rank}").read_bytes() for rank in range(job.ranks)]
 
 
 def exact(count: int) -> Result:
@@ -145,7 +144,7 @@ def exact(count: int) -> Result:
             for before, after in itertools.pairwise(split_by_attempt(job, steps)):
                 repeated.add(way, max(before) - min(after) + 1)
         with running(TORCHRUN, worker, ranks=3) as job:
-            if set(found) != set(final_weights(job, last)):
+            if found != final_weights(job, last):
                 raise RuntimeError(f"{way}: the weights differ from an undisturbed run's")
     result = Result()
     result.show(repeated)
