@@ -82,7 +82,7 @@ def with_trainer(net: Net) -> None:
             end_step(net, state.global_step)
 
     arguments = transformers.TrainingArguments(
-        "output",
+        "checkpoints",
         use_cpu=True,
         num_train_epochs=EPOCHS,
         per_device_train_batch_size=4,
