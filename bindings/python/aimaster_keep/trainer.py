@@ -151,7 +151,8 @@ class Adapter:
         self.override(trainer.args, "ignore_data_skip", False)
         self.override(sys.modules["transformers.trainer"], "skip_first_batches", lambda x, *_: x)
         own = session.kept["own"]
-        folder = self.undo.enter_context(tempfile.TemporaryDirectory(prefix="aimaster-"))
+        self.stand_in = tempfile.TemporaryDirectory(prefix="aimaster-")
+        folder = self.undo.enter_context(self.stand_in)
         state = transformers.TrainerState(**{**own["state"], "global_step": own["place"]})
         state.best_model_checkpoint = None
         state.save_to_json(os.path.join(folder, STATE_FILE))
@@ -177,6 +178,7 @@ class Adapter:
         trainer, session = self.trainer, self.session
         self.epoch = trainer.state.global_step // self.updates_per_epoch - 1
         if session.snapshot:
+            self.stand_in.cleanup()  # It has been read, and a kill would leave it behind.
             self.restore_trainer_state(session.kept["own"])
             self.override(trainer.args, "eval_on_start", False)
         control = original(*args, **kwargs)

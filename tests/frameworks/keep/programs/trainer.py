@@ -1,7 +1,9 @@
 """Hugging Face's Trainer, with no word about aimaster."""
 
+import glob
 import os
 import sys
+import tempfile
 
 import torch
 import transformers
@@ -16,6 +18,7 @@ class NoteSteps(transformers.TrainerCallback):
 
     def on_pre_optimizer_step(self, args, state, control, **kwargs):
         self.seen += 1
+        assert not glob.glob(f"{os.environ['RESULTS']}/aimaster-*"), "a kill would leave it behind"
         note_step(self.case, state.global_step + 1)
 
 
@@ -28,6 +31,8 @@ class DiesInASave(transformers.Trainer):
 
 def train(case):
     assert transformers.__version__.startswith("4.") == ("version4" in case)
+    # Loader workers put sockets there, and those need a short path.
+    tempfile.tempdir = None if "workers" in case else os.path.abspath(os.environ["RESULTS"])
     seed(0)
     model = Net()
     if "peft" in case:
