@@ -47,6 +47,12 @@ class Net(torch.nn.Module):  # type: ignore[misc]
         return {"loss": (self.layers(features) - features).square().mean()}
 
 
+def seeded_net() -> Net:
+    random.seed(0)
+    torch.manual_seed(0)
+    return Net()
+
+
 def end_step(model: Any, step: int) -> None:
     tell("step", step)
     if Path("end").exists() and step == int(Path("end").read_text()):
@@ -56,9 +62,10 @@ def end_step(model: Any, step: int) -> None:
         time.sleep(3600)
 
 
-def with_a_loop(net: Net) -> None:
+def with_a_loop() -> None:
     import aimaster
 
+    net = seeded_net()
     torch.distributed.init_process_group("gloo")
     model = torch.nn.parallel.DistributedDataParallel(net)
     optimizer = torch.optim.AdamW(model.parameters())
@@ -74,8 +81,10 @@ def with_a_loop(net: Net) -> None:
             end_step(net, epoch * len(loader) + i + 1)
 
 
-def with_trainer(net: Net) -> None:
+def with_trainer() -> None:
     import transformers
+
+    net = seeded_net()
 
     class Ends(transformers.TrainerCallback):  # type: ignore[misc]
         def on_step_end(self, _args: Any, state: Any, _control: Any, **_: Any) -> None:
@@ -94,8 +103,10 @@ def with_trainer(net: Net) -> None:
     transformers.Trainer(net, arguments, train_dataset=Noisy(), callbacks=[Ends()]).train()
 
 
-def with_lightning(net: Net) -> None:
+def with_lightning() -> None:
     import lightning
+
+    net = seeded_net()
 
     class Module(lightning.LightningModule):  # type: ignore[misc]
         def training_step(self, batch: Any) -> Any:
@@ -116,6 +127,4 @@ def with_lightning(net: Net) -> None:
 
 
 if __name__ == "__main__":
-    random.seed(0)
-    torch.manual_seed(0)
-    {"loop": with_a_loop, "trainer": with_trainer, "lightning": with_lightning}[sys.argv[2]](Net())
+    {"loop": with_a_loop, "trainer": with_trainer, "lightning": with_lightning}[sys.argv[2]]()
